@@ -1,0 +1,126 @@
+"""One layer's block of the Fisher matrix, known through its inputs and output gradients."""
+
+from collections.abc import Iterator
+from functools import cached_property
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from lit_rl.optim.curvature import Average, ByParameter
+
+# Samples are processed in chunks of about this many elements: an image batch's patches and per-sample
+# gradients would not fit in memory at once, and on a CPU a small chunk stays in the cache.
+CPU_CHUNK = 2**18
+DEVICE_CHUNK = 2**25
+
+
+class Block:
+    """The second moment of a layer's per-sample scores, averaged over ranks.
+
+    The weight and the bias form one `[outputs, columns]` matrix, with the bias last. A sample's score is
+    the sum, over the positions at which the layer is applied, of `outer(delta, activation)`.
+
+    Args:
+        layer: An `nn.Linear`, or an `nn.Conv2d` with one group.
+        gradients: The loss's gradients. A weight or bias that has none is left out of the matrix.
+        inputs: What the layer was given, one row per sample.
+        deltas: The gradient of the summed log-likelihood at the layer's output.
+        average: Gives the mean over ranks.
+    """
+
+    def __init__(
+        self, layer: nn.Module, gradients: ByParameter, inputs: Tensor, deltas: Tensor, average: Average
+    ) -> None:
+        self._layer, self._inputs, self._average = layer, inputs, average
+        self._has_weight, self._has_bias = layer.weight in gradients, layer.bias in gradients
+        self._parameters = [p for p in (layer.weight, layer.bias) if isinstance(p, Tensor) and p in gradients]
+        self.gradient = torch.cat([gradients[p].reshape(len(p), -1) for p in self._parameters], dim=1)
+        outputs, columns = self.gradient.shape
+        if isinstance(layer, nn.Conv2d):
+            deltas = deltas.movedim(1, -1)
+        self._deltas = deltas.reshape(len(deltas), -1, outputs)
+        self._samples, self._positions, _ = self._deltas.shape
+        per_sample = self._positions * (outputs + columns) + (self._positions > 1) * outputs * columns
+        self._chunk_size = max(1, (CPU_CHUNK if inputs.is_cpu else DEVICE_CHUNK) // per_sample)
+
+    def split(self, matrix: Tensor) -> ByParameter:
+        """Cut a matrix shaped like `gradient` into its weight and bias."""
+        parts = matrix.split([p[0].numel() for p in self._parameters], dim=1)
+        return {p: part.reshape(p.shape) for p, part in zip(self._parameters, parts, strict=True)}
+
+    def factors(self) -> tuple[Tensor, Tensor]:
+        """The float64 second moments of the deltas and of the activations.
+
+        Their Kronecker product approximates the block. Over positions, the first is a sum and the second
+        a mean (Grosse and Martens, 2016).
+        """
+        output_factor, input_factor = (self.gradient.new_zeros(n, n).double() for n in self.gradient.shape)
+        for deltas, activations in self._chunks():
+            output_factor += _outer_sum(deltas, deltas)
+            input_factor += _outer_sum(activations, activations)
+        output_factor, input_factor = self._mean(output_factor, input_factor / self._positions)
+        return output_factor, input_factor
+
+    def diagonal(self, basis: tuple[Tensor, Tensor] | None = None) -> Tensor:
+        """The mean squared score, optionally in the basis given by output and input eigenvectors."""
+        total = torch.zeros_like(self.gradient)
+        rotations = [vectors.to(total.dtype) for vectors in basis or ()]
+        for deltas, activations in self._chunks():
+            if rotations:
+                deltas, activations = deltas @ rotations[0], activations @ rotations[1]
+            if self._positions == 1:
+                total += _outer_sum(deltas.square(), activations.square())
+            else:
+                total += (deltas.mT @ activations).square().sum(dim=0)
+        return self._mean(total)[0]
+
+    def product(self, matrix: Tensor) -> Tensor:
+        """The exact block times a matrix shaped like `gradient`, without forming the block."""
+        total = torch.zeros_like(self.gradient)
+        for deltas, activations in self._chunks():
+            projections = (activations @ matrix.T).mul_(deltas).sum(dim=(1, 2), keepdim=True)
+            total += _outer_sum(projections * deltas, activations)
+        return self._mean(total)[0]
+
+    def _mean(self, *totals: Tensor) -> list[Tensor]:
+        return self._average([total / self._samples for total in totals])
+
+    def _chunks(self) -> Iterator[tuple[Tensor, Tensor]]:
+        """Deltas and activations, as `[chunk, positions, outputs]` and `[chunk, positions, columns]`."""
+        if isinstance(self._layer, nn.Conv2d):
+            activations = map(self._activations, self._inputs.split(self._chunk_size))
+            return zip(self._deltas.split(self._chunk_size), activations, strict=True)
+        return zip(self._deltas.split(self._chunk_size), self._kept_activations, strict=True)
+
+    @cached_property
+    def _kept_activations(self) -> list[Tensor]:
+        return [self._activations(inputs) for inputs in self._inputs.split(self._chunk_size)]
+
+    def _activations(self, inputs: Tensor) -> Tensor:
+        shape = (len(inputs), self._positions)
+        columns = []
+        if self._has_weight:
+            seen = _patches(self._layer, inputs) if isinstance(self._layer, nn.Conv2d) else inputs
+            columns.append(seen.reshape(*shape, -1))
+        if self._has_bias:
+            columns.append(inputs.new_ones(*shape, 1))
+        return torch.cat(columns, dim=2)
+
+
+def _outer_sum(left: Tensor, right: Tensor) -> Tensor:
+    return left.flatten(0, 1).T @ right.flatten(0, 1)
+
+
+def _patches(layer: nn.Conv2d, images: Tensor) -> Tensor:
+    """What the kernel covers at each position, as `[samples, positions, channels * height * width]`."""
+    padding: list[int] = []
+    for axis in (1, 0):
+        if isinstance(layer.padding, str):
+            total = layer.dilation[axis] * (layer.kernel_size[axis] - 1) if layer.padding == "same" else 0
+        else:
+            total = 2 * layer.padding[axis]
+        padding += [total // 2, total - total // 2]
+    mode = "constant" if layer.padding_mode == "zeros" else layer.padding_mode
+    padded = functional.pad(images, padding, mode)
+    return functional.unfold(padded, layer.kernel_size, layer.dilation, stride=layer.stride).mT

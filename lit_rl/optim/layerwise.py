@@ -1,0 +1,105 @@
+"""What the curvatures that ignore correlations between layers have in common."""
+
+from abc import abstractmethod
+
+import torch
+from torch import Tensor, nn
+from torch.distributions import Normal
+
+from lit_rl.optim.block import Block
+from lit_rl.optim.curvature import Average, ByParameter, Curvature, State
+from lit_rl.optim.distributions import elementary
+from lit_rl.optim.forward_pass import Call, ForwardPass
+
+
+class Layerwise(Curvature):
+    """A block-diagonal curvature: one block for each Linear or Conv2d layer, and one for `log_std`."""
+
+    @abstractmethod
+    def solve_block(self, block: Block, state: State) -> Tensor:
+        """Give the direction for `block.gradient`. `state` is the layer's own, and counts `step` from 0."""
+
+    def layers(self, module: nn.Module) -> dict[str, nn.Module]:
+        layers = {}
+        for path, owner in module.named_modules():
+            for name, parameter in owner.named_parameters(recurse=False):
+                if not parameter.requires_grad or name == "log_std":
+                    continue
+                if name not in ("weight", "bias") or not _is_stock_layer(owner):
+                    raise self._refusal(
+                        f"the parameter '{path + '.' if path else ''}{name}' of {type(owner).__name__}",
+                        "it covers only nn.Linear, ungrouped nn.Conv2d and a parameter named log_std",
+                    )
+                layers[path] = owner
+        return layers
+
+    def solve(
+        self, forward: ForwardPass, gradients: ByParameter, state: State, average: Average
+    ) -> ByParameter:
+        calls = self._calls(forward, gradients)
+        outputs = [call.output for call in calls.values()]
+        deltas = torch.autograd.grad(forward.log_likelihood, outputs, retain_graph=True) if calls else ()
+        directions: ByParameter = {}
+        for (name, call), delta in zip(calls.items(), deltas, strict=True):
+            block = Block(forward.layers[name], gradients, call.input, delta, average)
+            layer_state = state.setdefault(name, {"step": 0})
+            directions |= block.split(self.solve_block(block, layer_state).to(block.gradient.dtype))
+            layer_state["step"] += 1
+        # What remains is a log-std, or enters the loss without shaping the distribution.
+        for parameter, gradient in gradients.items():
+            if parameter not in directions:
+                fisher = self._log_std_fisher(forward, parameter, average) if forward.uses[parameter] else 0.0
+                directions[parameter] = gradient / (fisher + self.damping)
+        return directions
+
+    def _calls(self, forward: ForwardPass, gradients: ByParameter) -> dict[str, Call]:
+        """The single call of each layer that both the loss and the likelihood depend on."""
+        found = {}
+        for name, layer in forward.layers.items():
+            parameters = [p for p in (layer.weight, layer.bias) if isinstance(p, Tensor) and p in gradients]
+            uses = [forward.uses[parameter] for parameter in parameters]
+            if not any(uses):
+                continue
+            calls, subject = forward.calls[name], f"the layer '{name}'"
+            if len(calls) != 1 or set(uses) != {1}:
+                raise self._refusal(subject, "its parameters must be used once a pass, by calling the layer")
+            shape, axes = calls[0].input.shape, 4 if isinstance(layer, nn.Conv2d) else 2
+            if len(shape) < axes or shape[0] != len(forward.problem):
+                raise self._refusal(subject, f"its input of shape {tuple(shape)} has not one row per sample")
+            found[name] = calls[0]
+        return found
+
+    def _log_std_fisher(self, forward: ForwardPass, log_std: Tensor, average: Average) -> Tensor:
+        """The exact, diagonal block `2 J'J`, where `J` is the Jacobian of the log of the Gaussian's scale.
+
+        That is `2I` for `scale = log_std.exp()`. Computing it keeps a clamped or shared `log_std` right.
+        """
+        gaussian = elementary(forward.distribution)
+        if isinstance(gaussian, Normal) and gaussian.scale.requires_grad:
+            log_scale = gaussian.scale.log()
+            probe = torch.ones_like(log_scale, requires_grad=True)
+            (pulled,) = torch.autograd.grad(log_scale, log_std, probe, create_graph=True, allow_unused=True)
+            if pulled is not None:
+                (slopes,) = torch.autograd.grad(pulled.sum(), probe, retain_graph=True)
+                (squares,) = torch.autograd.grad(log_scale, log_std, slopes, retain_graph=True)
+                return average([2 * squares / len(log_scale)])[0]
+        raise self._refusal("the parameter 'log_std'", "it does not set the scale of a Normal")
+
+    def _refusal(self, subject: str, reason: str) -> ValueError:
+        return ValueError(
+            f"{type(self).__name__} cannot precondition {subject}: {reason}. Freeze it, or use HessianFree."
+        )
+
+
+def _is_stock_layer(layer: nn.Module) -> bool:
+    kind = type(layer)
+    if isinstance(layer, nn.Conv2d):
+        methods = ("forward", "_conv_forward")
+        return layer.groups == 1 and all(getattr(kind, name) is getattr(nn.Conv2d, name) for name in methods)
+    return isinstance(layer, nn.Linear) and kind.forward is nn.Linear.forward
+
+
+def running_mean(state: State, key: str, value: Tensor, decay: float) -> Tensor:
+    """Blend `value` into `state[key]`, which keeps the weight `decay`. The first value starts the mean."""
+    state[key] = torch.lerp(value, state[key], decay) if key in state else value.clone()
+    return state[key]
