@@ -1,0 +1,54 @@
+"""Stops at a cycle's end when a signal arrives."""
+
+import signal
+import threading
+from typing import Any
+
+from lightning.pytorch import Callback, Trainer
+
+SIGNALS = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGUSR1") if hasattr(signal, name)]
+
+
+class StopOnSignal(Callback):
+    """SIGTERM, SIGUSR1 or Ctrl-C on any rank ends training on all, after the cycle in progress.
+
+    The handlers only take note: Lightning's own save or broadcast in mid-update. A second Ctrl-C stops at once.
+
+    Attributes:
+        received: The signal that stopped the run, the same on every rank.
+    """
+
+    def __init__(self) -> None:
+        self.received: signal.Signals | None = None
+        self._noted: set[int] = set()
+        self._previous: dict[int, Any] = {}
+
+    def setup(self, trainer: Trainer, algorithm: Any, stage: str) -> None:
+        self.received, self._noted = None, set()
+        self._previous = self._install()
+
+    def on_train_start(self, trainer: Trainer, algorithm: Any) -> None:
+        self._install()  # again, as Lightning has put its own in front since
+
+    def on_train_batch_end(self, trainer: Trainer, algorithm: Any, *_: Any, **__: Any) -> None:
+        counts = algorithm.engine.ranks.total([float(number in self._noted) for number in SIGNALS])
+        if any(counts) and not algorithm.clock.finished:
+            self.received = next(number for number, count in zip(SIGNALS, counts, strict=True) if count)
+            trainer.should_stop = algorithm.clock.interrupted = True
+
+    def teardown(self, trainer: Trainer, algorithm: Any, stage: str) -> None:
+        for number, handler in self._previous.items():
+            signal.signal(number, handler)
+
+    def on_exception(self, trainer: Trainer, algorithm: Any, exception: BaseException) -> None:
+        self.teardown(trainer, algorithm, "fit")
+
+    def _install(self) -> dict[int, Any]:
+        if threading.current_thread() is not threading.main_thread():
+            return {}
+        return {number: signal.signal(number, self._note) for number in SIGNALS}
+
+    def _note(self, number: int, frame: Any) -> None:
+        if number == signal.SIGINT and number in self._noted:
+            raise KeyboardInterrupt
+        self._noted.add(number)

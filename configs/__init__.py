@@ -1,0 +1,1 @@
+"""Bundled recipes, overlays and the sbatch file."""

@@ -1,0 +1,73 @@
+"""Fresh experience for on-policy algorithms."""
+
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import optree
+import torch
+from torch import Tensor
+
+from lit_rl.core import Count, Cycle, Link, Rollout, whole
+from lit_rl.datamodules.base import EnvDataModule
+from lit_rl.functional.returns import discounted_sums
+
+
+class RolloutDataModule(EnvDataModule):
+    """Each cycle is one rollout, played only once the previous one has been learned from.
+
+    Args:
+        rollout_steps: The steps of each env in a rollout. The last rollout is cut to fit the budget.
+    """
+
+    batch_type = Rollout
+
+    def __init__(self, env_id: str, rollout_steps: Count = 2048, **kwargs: Any) -> None:
+        super().__init__(env_id, **kwargs)
+        self.rollout_steps = whole("rollout_steps", rollout_steps)
+
+    def start(self, link: Link, rank_state: dict[str, Any] | None) -> None:
+        super().start(link, rank_state)
+        carried = (
+            rank_state["carried_return"].numpy() if rank_state and self.restored else np.zeros(self.num_envs)
+        )
+        self.carried_return: Tensor = self.to_tensors(carried.copy())
+
+    def rank_state(self) -> dict[str, Any]:
+        return super().rank_state() | {"carried_return": self.carried_return.cpu()}
+
+    def most_cycles(self) -> int:
+        return math.ceil(self.clock.total_steps / (self.stride * self.rollout_steps))
+
+    def cycle(self) -> Cycle:
+        return Cycle(self._batches())
+
+    def _batches(self) -> Iterator[Rollout]:
+        clock = self.clock
+        rollout = self._play(min(self.rollout_steps, (clock.total_steps - clock.env_steps) // self.stride))
+        yield rollout
+        # Only now, so that the policy which learns is exactly the one that played.
+        if self.link.observe is not None:
+            self.link.observe(rollout.obs)
+
+    def _play(self, steps: int) -> Rollout:
+        played, notes = [], []
+        for _ in range(steps):
+            obs = self.obs
+            action, note = self.link.explore(obs)
+            step = self.step(action)
+            played.append((obs, action, step.reward, step.next_obs, step.terminated, step.truncated))
+            notes.append(note)
+        columns = self.to_tensors(optree.tree_map(lambda *rows: np.array(rows), *played))
+        obs, action, reward, next_obs, terminated, truncated = columns
+        running_return = self._running_return(reward, terminated | truncated)
+        stacked_notes = {name: torch.stack([note[name] for note in notes]) for name in notes[0]}
+        return Rollout(obs, action, reward, next_obs, terminated, truncated, running_return, stacked_notes)
+
+    def _running_return(self, reward: Tensor, ended: Tensor) -> Tensor:
+        carries = self.link.discount * (~ended).to(reward.dtype)
+        term = torch.cat([reward[:1] + self.carried_return, reward[1:]])
+        running = discounted_sums(term.flip(0), carries.roll(1, dims=0).flip(0)).flip(0)
+        self.carried_return = carries[-1] * running[-1]
+        return running

@@ -1,0 +1,117 @@
+"""Deep Q-learning."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from lit_rl.algorithms.actions import require_actions
+from lit_rl.algorithms.base import Algorithm
+from lit_rl.core import Count, EnvSpec, Metrics, Obs, Transitions, between, positive, whole
+from lit_rl.engine import accelerated
+from lit_rl.functional.losses import huber_loss
+from lit_rl.functional.returns import chosen, td_target
+from lit_rl.functional.schedules import linear_schedule
+from lit_rl.networks import Network, QNetwork
+from lit_rl.networks.policies import EpsilonGreedyPolicy
+from lit_rl.networks.targets import move_target, target_copy
+
+
+class DQN(Algorithm):
+    """DQN (Mnih et al., 2015, Algorithm 1), by default with the Double target (van Hasselt et al., 2016).
+
+    Args:
+        network: Gives the value of every action.
+        learning_rate: Adam's rate at the start.
+        anneal_learning_rate: Lower the rate linearly to 0 over the budget.
+        adam_epsilon: The constant in Adam's denominator.
+        double: The online network chooses the next action, and the target network values it.
+        huber_threshold: The error beyond which the loss grows linearly.
+        max_grad_norm: The length to which the gradient is clipped.
+        target_period: The updates between moves of the target network.
+        target_rate: The share of the way that it then moves; 1 is a hard copy.
+        epsilon_start: The chance of a random action at the start.
+        epsilon_end: That chance once it has stopped falling.
+        epsilon_fraction: The share of the budget over which it falls linearly.
+    """
+
+    learns_from = Transitions
+    policy: EpsilonGreedyPolicy
+
+    def __init__(
+        self,
+        network: Network = QNetwork,
+        learning_rate: float = 1e-4,
+        anneal_learning_rate: bool = False,
+        adam_epsilon: float = 1e-8,
+        double: bool = True,
+        huber_threshold: float = 1.0,
+        max_grad_norm: float | None = 10.0,
+        target_period: Count = 250,
+        target_rate: float = 1.0,
+        epsilon_start: float = 1.0,
+        epsilon_end: float = 0.05,
+        epsilon_fraction: float = 0.1,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**kwargs)
+        self.make_network = network
+        self.learning_rate = positive("learning_rate", learning_rate)
+        self.anneal_learning_rate = anneal_learning_rate
+        self.adam_epsilon = positive("adam_epsilon", adam_epsilon)
+        self.double_target = double
+        self.huber_threshold = positive("huber_threshold", huber_threshold)
+        self.max_grad_norm = None if max_grad_norm is None else positive("max_grad_norm", max_grad_norm)
+        self.target_period = whole("target_period", target_period)
+        self.target_rate = between("target_rate", target_rate, 0, 1)
+        self.epsilon_start = between("epsilon_start", epsilon_start, 0, 1)
+        self.epsilon_end = between("epsilon_end", epsilon_end, 0, 1)
+        self.epsilon_fraction = positive("epsilon_fraction", epsilon_fraction)
+
+    @property
+    def epsilon(self) -> float:
+        return linear_schedule(
+            self.epsilon_start, self.epsilon_end, self.clock.progress / self.epsilon_fraction
+        )
+
+    def build(self, spec: EnvSpec) -> None:
+        require_actions(self, spec, "discrete")
+        self.policy = EpsilonGreedyPolicy(spec, self.make_network, self.obs_clip)
+        self.network_target = target_copy(self.policy.network)
+
+    def configure_optimizers(self) -> torch.optim.Optimizer:
+        self.optimizer = torch.optim.Adam(self.policy.parameters(), self.learning_rate, eps=self.adam_epsilon)
+        return self.optimizer
+
+    def explore(self, obs: Obs) -> tuple[Tensor, dict[str, Tensor]]:
+        self.policy.epsilon.fill_(self.epsilon)
+        return super().explore(obs)
+
+    def learn(self, batch: Transitions) -> Metrics:
+        if self.anneal_learning_rate:
+            self.optimizer.param_groups[0]["lr"].fill_(
+                linear_schedule(self.learning_rate, 0, self.clock.progress)
+            )
+        metrics = self.update(batch)
+        if (self.clock.updates + 1) % self.target_period == 0:
+            move_target(self.network_target, self.policy.network, self.target_rate)
+        return metrics
+
+    @accelerated
+    def update(self, batch: Transitions) -> Metrics:
+        with torch.no_grad():
+            next_values = self.network_target(self.policy.normaliser(batch.next_obs))
+            next_action = (self.policy(batch.next_obs) if self.double_target else next_values).argmax(dim=-1)
+            target = td_target(
+                batch.reward, chosen(next_values, next_action), batch.terminated, batch.discount
+            )
+        value = chosen(self.policy(batch.obs), batch.action)
+        error = value - target
+        loss = huber_loss(error, batch.weight, self.huber_threshold)
+        self.engine.minimize(loss, self.optimizer, self.max_grad_norm)
+        return {
+            "loss": loss,
+            "value": value.mean(),
+            "epsilon": self.policy.epsilon.clone(),
+            "td_error": error.abs(),
+        }

@@ -1,0 +1,162 @@
+"""Natural policy gradients, and TRPO."""
+
+import inspect
+import time
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.distributions import Distribution
+from torch.optim import Optimizer
+
+from lit_rl.algorithms.base import Algorithm
+from lit_rl.algorithms.minibatches import flatten_steps, shuffle, unstack
+from lit_rl.core import EnvSpec, Metrics, Obs, Rollout, at_least, between, whole
+from lit_rl.core.descriptions import unwrap_factory
+from lit_rl.engine import accelerated
+from lit_rl.engine.products import large_products
+from lit_rl.functional.returns import generalised_advantages, next_values
+from lit_rl.networks import Network, StochasticActor, ValueNetwork
+from lit_rl.networks.normalisers import RewardScaler
+from lit_rl.networks.policies import StochasticPolicy
+from lit_rl.optim import HessianFree, NaturalGradient, Problem, ValueFisher, value_distribution
+from lit_rl.optim.distributions import mean_kl, snapshot
+
+OptimizerFactory = Callable[[Any], Optimizer]
+
+
+class NPG(Algorithm):
+    """Natural policy gradient (Kakade, 2001), with steps sized by KL divergence (Schulman et al., 2015).
+
+    Args:
+        actor: Gives a distribution over actions.
+        critic: Gives values.
+        policy_optimizer: `NaturalGradient` or any `torch.optim` class. By default, Hessian-free.
+        critic_optimizer: The same choice for the critic. By default, Adam.
+        critic_epochs: The critic's passes over each rollout.
+        critic_minibatch_size: The rows in a critic step, on each rank. By default, all of them.
+        critic_fisher: A natural-gradient critic's curvature: the squared error's, or a unit Gaussian's.
+        critic_weight_decay: The weight of the critic's squared parameters in its loss.
+        gae_lambda: λ, which trades the advantages' bias for variance.
+        normalise_rewards: Divide rewards by the running spread of the discounted return.
+    """
+
+    learns_from = Rollout
+
+    def __init__(
+        self,
+        actor: Network = StochasticActor,
+        critic: Network = ValueNetwork,
+        policy_optimizer: OptimizerFactory | None = None,
+        critic_optimizer: OptimizerFactory | None = None,
+        critic_epochs: int = 10,
+        critic_minibatch_size: int | None = None,
+        critic_fisher: ValueFisher = "mse",
+        critic_weight_decay: float = 0.0,
+        gae_lambda: float = 0.95,
+        normalise_rewards: bool = False,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**kwargs)
+        self.make_actor, self.make_critic = actor, critic
+        self.make_policy_optimizer = policy_optimizer or partial(NaturalGradient, curvature=HessianFree())
+        self.make_critic_optimizer = critic_optimizer or partial(torch.optim.Adam, lr=1e-3)
+        self.critic_epochs = whole("critic_epochs", critic_epochs)
+        self.critic_minibatch_size = critic_minibatch_size and whole(
+            "critic_minibatch_size", critic_minibatch_size
+        )
+        self.critic_fisher = critic_fisher
+        self.critic_weight_decay = at_least("critic_weight_decay", critic_weight_decay, 0)
+        self.gae_lambda = between("gae_lambda", gae_lambda, 0, 1)
+        self.reward_scaler = RewardScaler() if normalise_rewards else None
+
+    def build(self, spec: EnvSpec) -> None:
+        self.policy = StochasticPolicy(spec, self.make_actor, self.obs_clip)
+        self.critic = self.make_critic(spec)
+
+    def configure_optimizers(self) -> list[Optimizer]:
+        self.policy_optimizer = self.optimizer_for(self.policy.network, self.make_policy_optimizer)
+        self.critic_optimizer = self.optimizer_for(self.critic, self.make_critic_optimizer)
+        return [self.policy_optimizer, self.critic_optimizer]
+
+    def optimizer_for(self, network: nn.Module, factory: OptimizerFactory) -> Optimizer:
+        kind, _ = unwrap_factory(factory)
+        takes_parameters = inspect.isclass(kind) and not issubclass(kind, NaturalGradient)
+        optimizer = factory(network.parameters() if takes_parameters else network)
+        if isinstance(optimizer, NaturalGradient):
+            optimizer.average = self.engine.ranks.average
+        return optimizer
+
+    def learn(self, rollout: Rollout) -> Metrics:
+        with large_products():
+            obs, action, advantage, value_target = self.prepare(rollout)
+            started = time.perf_counter()
+            metrics = self.update_policy(obs, action, self.engine.standardise(advantage))
+        metrics["time/policy_step_seconds"] = advantage.new_tensor(time.perf_counter() - started)
+        losses = [
+            self.update_critic(*minibatch)
+            for _ in range(self.critic_epochs)
+            for minibatch in unstack(shuffle((obs, value_target), self.critic_minibatch_size or len(action)))
+        ]
+        metrics["time/update_seconds"] = advantage.new_tensor(time.perf_counter() - started)
+        return metrics | {"value_loss": torch.stack(losses).mean()}
+
+    @torch.no_grad()
+    def prepare(self, rollout: Rollout) -> tuple[Obs, Tensor, Tensor, Tensor]:
+        reward = rollout.reward
+        if self.reward_scaler is not None:
+            reward = self.reward_scaler(reward, rollout.running_return, self.engine.moments)
+        obs = self.policy.normaliser(flatten_steps(rollout.obs))
+        value = self.critic(obs).view_as(reward)
+        next_value = next_values(rollout, value, lambda raw: self.critic(self.policy.normaliser(raw)))
+        endings = rollout.terminated, rollout.truncated
+        advantage = generalised_advantages(
+            reward, value, next_value, *endings, self.discount, self.gae_lambda
+        )
+        return obs, *flatten_steps((rollout.action, advantage, advantage + value))
+
+    def update_policy(self, obs: Obs, action: Tensor, advantage: Tensor) -> Metrics:
+        actor = self.policy.network
+        old_log_prob = None
+
+        def surrogate_loss(distribution: Distribution) -> Tensor:
+            nonlocal old_log_prob
+            log_prob = distribution.log_prob(action)
+            if old_log_prob is None:  # the first call is at the weights that played the rollout
+                old_log_prob = log_prob.detach()
+            return -(advantage * (log_prob - old_log_prob).exp()).mean()
+
+        if isinstance(self.policy_optimizer, NaturalGradient):
+            report = self.policy_optimizer.step(Problem(obs, actor, surrogate_loss, targets=action))
+            return {"policy_loss": report.pop("loss"), **report}
+        before = snapshot(distribution := actor(obs))
+        loss = surrogate_loss(distribution)
+        self.engine.minimize(loss, self.policy_optimizer)
+        with torch.no_grad():
+            return {"policy_loss": loss.detach(), "kl": mean_kl(before, actor(obs))}
+
+    def update_critic(self, obs: Obs, target: Tensor) -> Tensor:
+        if not isinstance(self.critic_optimizer, NaturalGradient):
+            return self.descend_critic(obs, target)
+        problem = Problem(
+            obs,
+            predict=lambda obs: value_distribution(self.critic(obs), self.critic_fisher),
+            loss=lambda distribution: self.critic_loss(distribution.mean, target),
+            targets=target,
+        )
+        with large_products():
+            return self.critic_optimizer.step(problem)["loss"]
+
+    @accelerated
+    def descend_critic(self, obs: Obs, target: Tensor) -> Tensor:
+        loss = self.critic_loss(self.critic(obs), target)
+        self.engine.minimize(loss, self.critic_optimizer)
+        return loss
+
+    def critic_loss(self, value: Tensor, target: Tensor) -> Tensor:
+        loss = (value - target).square().mean()
+        if self.critic_weight_decay:
+            loss = loss + self.critic_weight_decay * sum(p.square().sum() for p in self.critic.parameters())
+        return loss

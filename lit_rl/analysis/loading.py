@@ -1,0 +1,43 @@
+"""Rebuilds a policy, and the env that it was trained on, from a run folder or a checkpoint."""
+
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import nn
+
+from lit_rl.core import EnvSpec
+from lit_rl.core.descriptions import revive
+from lit_rl.engine.checkpoints import read_checkpoint
+from lit_rl.envs import EnvSource
+from lit_rl.networks import Policy
+
+
+def load_policy(run_or_checkpoint: str | Path) -> Policy:
+    """The policy in a checkpoint, or in a run folder's `last.ckpt`, on the CPU.
+
+    Its `act(obs)` takes one observation as the env gives it, and returns the env-ready greedy action.
+    """
+    return policy_in(find_checkpoint(run_or_checkpoint))
+
+
+def find_checkpoint(run_or_checkpoint: str | Path) -> dict[str, Any]:
+    path = Path(run_or_checkpoint).expanduser()
+    return read_checkpoint(path / "checkpoints" / "last.ckpt" if path.is_dir() else path)
+
+
+def policy_in(checkpoint: dict[str, Any]) -> Policy:
+    run = checkpoint["lit_rl"]
+    with torch.random.fork_rng(devices=[]):  # initialising weights must not move the caller's generator
+        policy = revive(run["policy"], nn.Module)(EnvSpec.from_plain(run["spec"]))
+    if run["float_type"] == "float64":
+        policy.double()
+    weights = checkpoint["state_dict"].items()
+    policy.load_state_dict(
+        {name.removeprefix("policy."): t for name, t in weights if name.startswith("policy.")}
+    )
+    return policy.eval()
+
+
+def env_in(checkpoint: dict[str, Any]) -> EnvSource:
+    return EnvSource(**revive(checkpoint["lit_rl"]["env"], nn.Module))

@@ -1,0 +1,33 @@
+"""Picks the command, and turns expected errors into one plain message."""
+
+import argparse
+import importlib
+import os
+import sys
+
+from lit_rl.errors import RunError, SetupError
+
+COMMANDS = {
+    "fit": "Train, or carry on with a run. Start with: lit-rl fit --config ppo/cartpole",
+    "evaluate": "Play episodes with the policy of a run folder or checkpoint.",
+    "recipes": "List the bundled recipes.",
+}
+
+
+def main(arguments: list[str] | None = None) -> None:
+    arguments = sys.argv[1:] if arguments is None else arguments
+    parser = argparse.ArgumentParser("lit-rl", description="Reinforcement learning on PyTorch Lightning.")
+    commands = parser.add_subparsers(dest="command", required=True)
+    for name, description in COMMANDS.items():
+        commands.add_parser(name, help=description)
+    command = parser.parse_args(arguments[:1]).command
+    # As `python -m` does, so that the user's own envs, networks and callbacks are found.
+    if os.getcwd() not in sys.path:
+        sys.path.append(os.getcwd())
+    # By default an idle OpenMP thread spins for milliseconds, on a core that envs or another run could use.
+    os.environ.setdefault("GOMP_SPINCOUNT", "5000")
+    try:
+        importlib.import_module(f"lit_rl.cli.{command}").run(arguments[1:])
+    except (SetupError, RunError) as error:
+        print(f"lit-rl: {error}", file=sys.stderr)
+        sys.exit(2 if isinstance(error, SetupError) else 1)

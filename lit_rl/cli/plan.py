@@ -1,0 +1,83 @@
+"""Rank 0 claims the run folder and decides where training starts; the other ranks are told."""
+
+import json
+import os
+from contextlib import ExitStack
+from dataclasses import astuple, dataclass
+from functools import cached_property
+from pathlib import Path
+
+from lightning.pytorch import Trainer
+
+from lit_rl.cli.run_folder import RunFolder
+from lit_rl.cli.settings import FitCLI
+from lit_rl.engine.checkpoints import read_checkpoint
+from lit_rl.errors import SetupError, notices
+
+PLAN_VARIABLE = "LIT_RL_PLAN"
+
+
+@dataclass(frozen=True)
+class Plan:
+    run_dir: str
+    checkpoint: str | None
+    env_steps: int
+    finished: bool
+
+    @cached_property
+    def folder(self) -> RunFolder:
+        return RunFolder(Path(self.run_dir))
+
+
+def agree_on_plan(cli: FitCLI, trainer: Trainer, launched: bool, cleanup: ExitStack) -> Plan:
+    if not launched:
+        # For `--trainer.devices`, Lightning later runs this same command again for each further rank.
+        if PLAN_VARIABLE in os.environ and trainer.local_rank > 0:
+            return Plan(*json.loads(os.environ[PLAN_VARIABLE]))
+        plan = _make_plan(cli, trainer.world_size, cleanup)
+        if trainer.world_size > 1:
+            os.environ[PLAN_VARIABLE] = json.dumps(astuple(plan))
+        return plan
+    trainer.strategy.setup_environment()
+    outcome: Plan | SetupError | None = None
+    if trainer.is_global_zero:
+        try:
+            outcome = _make_plan(cli, trainer.world_size, cleanup)
+        except SetupError as error:
+            outcome = error
+    outcome = trainer.strategy.broadcast(outcome)
+    if isinstance(outcome, Plan):
+        return outcome
+    raise outcome if outcome is not None and trainer.is_global_zero else SystemExit(0)
+
+
+def _make_plan(cli: FitCLI, world_size: int, cleanup: ExitStack) -> Plan:
+    config = cli.config
+    name = f"{type(cli.model).__name__.lower()}-{config.get('data.init_args.env_id', 'run')}"
+    folder = RunFolder(Path(config.run_dir)) if config.run_dir else RunFolder.new(name, cli.dump())
+    folder.claim()
+    cleanup.callback(folder.release)
+    if folder.config.exists():
+        folder.check_fits(cli.dump(cli.parse([f"--config={folder.config}"])), cli.dump())
+
+    checkpoint = Path(config.ckpt_path).expanduser().absolute() if config.ckpt_path else None
+    if folder.last.exists():
+        if checkpoint not in (None, folder.last):
+            if checkpoint is not None and checkpoint.is_relative_to(folder.path):
+                raise SetupError(
+                    f"Going back to {checkpoint} would discard later results. Choose a new --run_dir."
+                )
+            notices.warning(
+                f"Carrying on from {folder.last}, which is further along this run than --ckpt_path."
+            )
+        checkpoint = folder.last
+    if checkpoint is None:
+        return Plan(str(folder.path), None, 0, finished=False)
+    env_steps = read_checkpoint(checkpoint)["lit_rl"]["clock"]["env_steps"]
+    one_step = config.get("data.init_args.num_envs", 1) * world_size
+    spent = env_steps + one_step > config.total_steps
+    if spent and checkpoint != folder.last:
+        raise SetupError(f"{checkpoint} is at env step {env_steps:,} already. Raise --total_steps to go on.")
+    # A run killed between its last checkpoint and its summary goes through once more, to write that.
+    summarised = folder.summary.exists() and json.loads(folder.summary.read_text())["env_steps"] == env_steps
+    return Plan(str(folder.path), str(checkpoint), env_steps, finished=spent and summarised)

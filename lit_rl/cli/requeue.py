@@ -1,0 +1,25 @@
+"""Puts a stopped Slurm job back in the queue."""
+
+import os
+import re
+import signal
+import subprocess
+
+from lit_rl.errors import notices
+
+
+def requeue_if_wanted(received: signal.Signals) -> None:
+    """Ctrl-C and `scancel` are the user's wish to stop. A time limit, preemption or warning signal is not."""
+    job = os.environ.get("SLURM_JOB_ID")
+    if job is None or received == signal.SIGINT:
+        return
+    try:
+        shown = subprocess.run(
+            ["scontrol", "show", "job", job], capture_output=True, text=True, timeout=20
+        ).stdout
+        if re.search(r"JobState=(CANCELLED|COMPLETING) Reason=(?!TimeLimit)", shown):
+            return
+        notices.warning(f"Requeueing Slurm job {job}.")
+        subprocess.run(["scontrol", "requeue", job], check=True, timeout=20)
+    except (OSError, subprocess.SubprocessError) as error:
+        notices.warning(f"Could not requeue Slurm job {job}: {error}")

@@ -1,0 +1,91 @@
+"""A run folder: naming it, locking it, and checking that a command fits the run inside."""
+
+import hashlib
+import os
+import re
+import time
+import uuid
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import filelock
+import yaml
+
+from lit_rl.engine.files import replace_text
+from lit_rl.errors import SetupError
+
+# Settings that may differ between the parts of one run. Of the Trainer's, all may but its precision.
+MAY_CHANGE = re.compile(
+    r"total_steps|compile|checkpoint_.*|eval_.*|carbon|country|trainer\.(?!precision).*"
+    r"|data\.(num_workers|restore_episodes|cycle_steps)"
+)
+
+
+class RunFolder:
+    def __init__(self, path: Path) -> None:
+        self.path = path.expanduser().absolute()
+        self.config = self.path / "config.yaml"
+        self.summary = self.path / "summary.json"
+        self.checkpoints = self.path / "checkpoints"
+        self.last = self.checkpoints / "last.ckpt"
+        self.lock = filelock.FileLock(self.path / ".lock", blocking=False)
+
+    @classmethod
+    def new(cls, name: str, config: str) -> "RunFolder":
+        """Under `runs/`. In a Slurm batch job the name is fixed, so that a requeued job finds its run."""
+        stem = Path("runs", re.sub(r"[^\w.-]+", "_", name))
+        if (job := os.environ.get("SLURM_JOB_ID")) and os.environ.get("ENVIRONMENT") == "BATCH":
+            return cls(Path(f"{stem}-job{job}-{hashlib.sha256(config.encode()).hexdigest()[:6]}"))
+        return cls(Path(f"{stem}-{time.strftime('%Y%m%d-%H%M%S')}-{uuid.uuid4().hex[:4]}"))
+
+    def claim(self) -> None:
+        """The system releases the lock when this process ends, however it ends."""
+        try:
+            self.path.mkdir(parents=True, exist_ok=True)
+            self.lock.acquire()
+        except filelock.Timeout:
+            raise SetupError(f"Another process is training in {self.path}.") from None
+        except OSError as error:
+            raise SetupError(f"Cannot use {self.path} as a run folder: {error}") from error
+        holds_results = self.summary.exists() or (self.path / "metrics.csv").exists() or self.last.exists()
+        if holds_results and not self.config.exists():
+            raise SetupError(f"{self.path} holds results but no config.yaml. Choose another --run_dir.")
+        if self.summary.exists() and not self.last.exists():
+            raise SetupError(f"{self.path} holds a run whose last.ckpt is gone. Choose another --run_dir.")
+
+    def release(self) -> None:
+        self.lock.release()
+        if [path.name for path in self.path.iterdir()] in ([], [".lock"]):  # the run never started
+            (self.path / ".lock").unlink(missing_ok=True)
+            self.path.rmdir()
+
+    def check_fits(self, saved: str, given: str) -> None:
+        before, after = (dict(_flatten(yaml.safe_load(config))) for config in (saved, given))
+        differences = [
+            f"{name} is {before.get(name)} there and {after.get(name)} here"
+            for name in dict.fromkeys([*before, *after])
+            if before.get(name) != after.get(name) and not MAY_CHANGE.fullmatch(name)
+        ]
+        if differences:
+            raise SetupError(
+                f"{self.path} holds a run with other settings: {'; '.join(differences[:5])}. "
+                "Give only --run_dir to carry on with it, or choose another folder."
+            )
+
+    def wandb_id(self) -> str:
+        path = self.path / "wandb_id"
+        if not path.exists():
+            replace_text(path, os.environ.get("WANDB_RUN_ID") or uuid.uuid4().hex[:12])
+        return path.read_text().strip()
+
+
+def _flatten(settings: Any, prefix: str = "") -> Iterator[tuple[str, Any]]:
+    if not isinstance(settings, dict):
+        yield (
+            prefix.removesuffix("."),
+            "32-true" if prefix == "trainer.precision." and settings in (None, 32, "32") else settings,
+        )
+        return
+    for name, value in settings.items():
+        yield from _flatten(value, prefix if name == "init_args" else f"{prefix}{name}.")

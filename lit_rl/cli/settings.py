@@ -1,0 +1,133 @@
+"""The settings of `lit-rl fit`: its LightningCLI parser, and what is built from them."""
+
+import argparse
+from pathlib import Path
+from typing import Any, NoReturn
+
+import yaml
+from lightning.pytorch import LightningDataModule
+from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
+
+import lit_rl.datamodules  # noqa: F401  so that `--data RolloutDataModule` needs no module path
+from lit_rl.algorithms import Algorithm
+from lit_rl.cli.recipes import find_config
+from lit_rl.core import Count
+from lit_rl.engine import CompileMode
+from lit_rl.errors import SetupError
+
+FLAGS: dict[str, tuple[Any, Any, str]] = {
+    "run_dir": (
+        str | None,
+        None,
+        "The run folder. One that holds a run is carried on. Default: a new one in runs/.",
+    ),
+    "ckpt_path": (str | None, None, "A checkpoint from which a new run folder starts."),
+    "total_steps": (Count, 100_000, "The budget, in env steps over all ranks."),
+    "compile": (CompileMode, "auto", "auto, true or false. auto compiles what the budget repays."),
+    "checkpoint_every": (Count | None, None, "The env steps between checkpoints."),
+    "checkpoint_minutes": (float, 10.0, "The longest time between checkpoints."),
+    "eval_every": (Count | None, None, "The env steps between evaluations. Default: a tenth of the budget."),
+    "eval_episodes": (int, 10, "The episodes in an evaluation; 0 turns evaluation off."),
+    "carbon": (bool, True, "Estimate energy and emissions. This contacts nothing."),
+    "country": (str | None, None, "The three-letter ISO code of the grid. Default: the world's average."),
+}
+
+
+class PlainParser(LightningArgumentParser):
+    def error(self, message: str, ex: Exception | None = None) -> NoReturn:
+        if not self.exit_on_error:  # a nested parser, trying one of several types
+            super().error(message, ex)
+        raise SystemExit(SetupError(message))  # jsonargparse would catch and rewrap a ValueError
+
+
+class FitCLI(LightningCLI):
+    """Parses the settings. Nothing is built until `build` is called."""
+
+    def __init__(self, arguments: list[str]) -> None:
+        super().__init__(
+            Algorithm,
+            LightningDataModule,
+            subclass_mode_model=True,
+            subclass_mode_data=True,
+            save_config_callback=None,
+            seed_everything_default=0,
+            trainer_defaults={"max_epochs": -1, "devices": "auto", "enable_model_summary": False},
+            parser_class=PlainParser,
+            parser_kwargs={"prog": "lit-rl fit", "description": "Train, or carry on with a run."},
+            args=arguments,
+            run=False,
+            auto_configure_optimizers=False,
+            load_from_checkpoint_support=False,
+        )
+
+    def add_arguments_to_parser(self, parser: LightningArgumentParser) -> None:
+        for name, (kind, default, description) in FLAGS.items():
+            parser.add_argument(f"--{name}", type=kind, default=default, help=description)
+        parser.link_arguments("total_steps", "data.init_args.total_steps")
+        parser.link_arguments("compile", "model.init_args.compile")
+
+    def parse_arguments(self, parser: LightningArgumentParser, args: Any) -> None:
+        self.config = self.parse(args)
+
+    def parse(self, arguments: list[str]) -> Any:
+        try:
+            return self.parser.parse_args(arguments)
+        except SystemExit as stop:
+            raise stop.code if isinstance(stop.code, SetupError) else stop from None
+
+    def instantiate_classes(self) -> None:
+        """Put off until `build`, since the launcher and the run folder have a say."""
+
+    def build(self) -> dict[str, Any]:
+        """Creates `model` and `datamodule`, and returns the Trainer's arguments."""
+        try:
+            built = self.parser.instantiate(self.config)
+        except (ValueError, TypeError) as error:
+            raise SetupError(str(error)) from error
+        self.model, self.datamodule = built.model, built.data
+        return dict(built.trainer.items(branches=True, nested=False))
+
+    def dump(self, config: Any = None) -> str:
+        """YAML that repeats the run in a new folder."""
+        config = (config or self.config).clone()
+        config.run_dir = config.ckpt_path = None
+        return self.parser.dump(config, skip_unset=False)
+
+
+def complete_arguments(arguments: list[str]) -> list[str]:
+    """Resolves recipe names, and with no recipe given starts from the config of the run being resumed."""
+    completed, configs = [], []
+    words = iter(arguments)
+    for word in words:
+        flag, _, value = word.partition("=")
+        if flag in ("--config", "-c"):
+            configs.append(find_config(value or next(words, "")))
+            word = f"--config={configs[-1]}"
+        completed.append(word)
+    if [config for config in configs if "model" in _read(config)] or any(
+        w.partition("=")[0] == "--model" for w in arguments
+    ):
+        return completed
+    parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
+    parser.add_argument("--run_dir")
+    parser.add_argument("--ckpt_path")
+    known, _ = parser.parse_known_args(arguments)
+    folders = [known.run_dir, known.ckpt_path and Path(known.ckpt_path).absolute().parent.parent]
+    for folder in filter(None, folders):
+        if (saved := Path(folder, "config.yaml").expanduser()).is_file():
+            return [f"--config={saved}", *completed]
+    if not any("help" in word or word == "-h" or word.startswith("--print_config") for word in arguments):
+        raise SetupError(
+            "Give a recipe or a file with --config, or a --run_dir to carry on with. See `lit-rl recipes`."
+        )
+    return completed
+
+
+def _read(config: Path) -> dict[str, Any]:
+    try:
+        settings = yaml.safe_load(config.read_text(encoding="utf-8-sig"))
+    except (UnicodeDecodeError, yaml.YAMLError, OSError) as error:
+        raise SetupError(f"{config} cannot be read as UTF-8 YAML: {error}") from error
+    if not isinstance(settings, dict):
+        raise SetupError(f"{config} holds no settings.")
+    return settings

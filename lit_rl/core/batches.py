@@ -1,0 +1,53 @@
+"""What datamodules hand to algorithms. Observations are raw: images are bytes and nothing is normalised."""
+
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple, TypeAlias
+
+from torch import Tensor
+
+Obs: TypeAlias = Any  # a tensor, or nested dicts of tensors
+Metrics: TypeAlias = dict[str, Tensor]
+
+
+class Rollout(NamedTuple):
+    """Consecutive steps of the current policy, all `[time, env, ...]`."""
+
+    obs: Obs
+    action: Tensor
+    reward: Tensor
+    next_obs: Obs  # at an ending, the final observation
+    terminated: Tensor
+    truncated: Tensor
+    running_return: Tensor  # the episode's rewards so far, older ones discounted: the scale of returns
+    notes: dict[str, Tensor]  # what the policy noted while acting
+
+
+class Transitions(NamedTuple):
+    """Replayed steps, all `[batch, ...]`. With n-step returns, each spans up to n steps."""
+
+    obs: Obs
+    action: Tensor
+    reward: Tensor
+    next_obs: Obs
+    terminated: Tensor
+    discount: Tensor  # γ to the power of the steps spanned
+    weight: Tensor  # corrects for prioritised sampling; otherwise 1
+
+
+class Cycle:
+    """One Lightning batch: many env steps and updates, played only as the algorithm iterates over it.
+
+    Attributes:
+        latest: The batch drawn last, or None if the cycle held only warm-up steps.
+        prioritise: Takes the TD errors of that batch, where the replay has a use for them.
+    """
+
+    def __init__(self, batches: Iterator[Any], prioritise: Callable[[Tensor], None] | None = None) -> None:
+        self._batches = batches
+        self.prioritise = prioritise
+        self.latest: Any = None
+
+    def __iter__(self) -> Iterator[Any]:
+        for batch in self._batches:
+            self.latest = batch
+            yield batch

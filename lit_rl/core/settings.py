@@ -1,0 +1,31 @@
+"""Range checks for settings. Each returns the value, or raises an error that names the setting."""
+
+import math
+
+from lit_rl.errors import SetupError
+
+Count = int | float  # a float is accepted so that `1e6` can be typed
+
+
+def whole(name: str, value: Count, minimum: int = 1) -> int:
+    if not (math.isfinite(value) and value == int(value) and value >= minimum):
+        raise SetupError(f"{name} must be a whole number of at least {minimum}, not {value}.")
+    return int(value)
+
+
+def positive(name: str, value: float) -> float:
+    if not value > 0:
+        raise SetupError(f"{name} must be above 0, not {value}.")
+    return value
+
+
+def at_least(name: str, value: float, minimum: float) -> float:
+    if not value >= minimum:
+        raise SetupError(f"{name} must be at least {minimum}, not {value}.")
+    return value
+
+
+def between(name: str, value: float, low: float, high: float) -> float:
+    if not low <= value <= high:
+        raise SetupError(f"{name} must lie between {low} and {high}, not {value}.")
+    return value

@@ -1,0 +1,186 @@
+"""Decides, for each accelerated function, whether it runs eagerly or compiled, and runs it."""
+
+import os
+import shutil
+import time
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import optree
+import torch
+from torch import Tensor, nn
+from torch.optim import Optimizer
+
+from lit_rl.core import Clock
+from lit_rl.engine.cuda_graphs import CudaGraphed
+from lit_rl.engine.products import LARGE_PRODUCT, large_products
+from lit_rl.engine.ranks import Ranks
+from lit_rl.errors import RunError, SetupError, notices
+
+CompileMode = Literal["auto"] | bool
+
+# Calls that repay compiling: about 10 s against 1 ms an update, and 5 s against 50 µs an action.
+UPDATES_TO_REPAY = 10_000
+OTHER_CALLS_TO_REPAY = 100_000
+MOST_RECOMPILATIONS = 2
+
+
+@dataclass
+class Routine:
+    """One function at one set of input shapes. All of this is saved, so a resumed run rounds alike."""
+
+    calls: int = 0
+    calls_before_cycle: int = 0
+    learns: bool = False
+    is_large: bool = False
+    compile: bool = False
+
+
+class Accelerator:
+    """A routine's first call is eager: that creates optimizer state and shows errors as plain tracebacks."""
+
+    def __init__(
+        self,
+        module: nn.Module,
+        mode: CompileMode,
+        clock: Clock,
+        precision: Callable[[], AbstractContextManager[Any]],
+        ranks: Ranks,
+    ) -> None:
+        self.module, self.mode, self.clock, self.precision = module, mode, clock, precision
+        self.speaks, self.threads = ranks.rank == 0, min(torch.get_num_threads(), ranks.cores)
+        self.optimizers: list[Optimizer] = []
+        self.routines: dict[tuple[Any, ...], Routine] = {}
+        self.compiled: dict[tuple[Any, ...], Callable[..., Any]] = {}
+        self.minimized = False
+        self.largest_weight = max(weight.shape[-2:].numel() for weight in module.parameters())
+        self._assumptions: Any = None
+        self._recompilations = 0
+        self._said: set[str] = set()
+        self._threads_before = torch.get_num_threads()
+        self.choose_threads()
+        if mode is not False and not (shutil.which(compiler := os.environ.get("CXX", "g++"))):
+            if mode is True:
+                raise SetupError(f"Compiling needs a C++ compiler, and {compiler} was not found.")
+            self._stay_eager("no C++ compiler was found")
+
+    def run(self, name: str, function: Callable[..., Any], arguments: tuple[Any, ...]) -> Any:
+        inputs, structure = optree.tree_flatten(arguments)  # type: ignore[arg-type]
+        key = (name, *[tuple(tensor.shape) for tensor in inputs])
+        routine = self.routines.get(key) or self._new_routine(key)
+        routine.calls += 1
+        with large_products() if routine.is_large else nullcontext():
+            if routine.compile and routine.calls > 1 and self.mode is not False and inputs:
+                inputs = [tensor.contiguous() for tensor in inputs]
+                if key not in self.compiled:
+                    self._compile(key, lambda *inputs: function(*structure.unflatten(inputs)), inputs)
+                if key in self.compiled:
+                    return self.compiled[key](*inputs)
+            self.minimized = False
+            with self.precision():
+                outputs = function(*arguments)
+            routine.learns = self.minimized
+            return optree.tree_map(Tensor.detach, outputs) if torch.is_grad_enabled() else outputs
+
+    def start_cycle(self) -> None:
+        """Drops graphs that a callback has outdated, by changing a setting or replacing a tensor."""
+        if self.mode is False:
+            return
+        layers = list(self.module.modules())
+        if any(layer._forward_hooks or layer._forward_pre_hooks or layer._backward_hooks for layer in layers):
+            self._stay_eager("a network has hooks, which a compiled graph would not call")
+            return
+        assumptions = _assumptions(layers, self.optimizers)
+        if self.compiled and assumptions != self._assumptions:
+            self.compiled.clear()
+            self._recompilations += 1
+            if self._recompilations > MOST_RECOMPILATIONS:
+                self._stay_eager("settings keep changing; keep a value that follows a schedule in a tensor")
+        self._assumptions = assumptions
+
+    def end_cycle(self, cycle_steps: int) -> None:
+        """Marks for compilation the routines that the rest of the budget will call often enough."""
+        cycles_left = (self.clock.total_steps - self.clock.env_steps) / max(cycle_steps, 1)
+        for routine in self.routines.values():
+            calls_left = (routine.calls - routine.calls_before_cycle) * cycles_left
+            routine.calls_before_cycle = routine.calls
+            routine.compile |= calls_left >= (UPDATES_TO_REPAY if routine.learns else OTHER_CALLS_TO_REPAY)
+        learning = [routine for routine in self.routines.values() if routine.learns]
+        if self.mode == "auto" and learning and not any(routine.compile for routine in learning):
+            self._say("Updates run eagerly: too few are left to repay compiling them.")
+
+    def close(self) -> None:
+        torch.set_num_threads(self._threads_before)
+
+    def state_dict(self) -> dict[tuple[Any, ...], dict[str, Any]]:
+        return {key: dict(vars(routine)) for key, routine in self.routines.items()}
+
+    def load_state_dict(self, state: dict[tuple[Any, ...], dict[str, Any]]) -> None:
+        self.routines = {key: Routine(**routine) for key, routine in state.items()}
+        for key, routine in self.routines.items():
+            routine.compile |= self._is_forced(key)
+        self.choose_threads()
+
+    def choose_threads(self) -> None:
+        """One, until there is large work: threads that meet after every tiny operation stall on a busy machine."""
+        wanted = self.threads if any(routine.is_large for routine in self.routines.values()) else 1
+        if wanted != torch.get_num_threads():
+            torch.set_num_threads(wanted)
+
+    def _new_routine(self, key: tuple[Any, ...]) -> Routine:
+        rows = key[1][0] if len(key) > 1 and key[1] else 0
+        routine = self.routines[key] = Routine(
+            is_large=rows > 1 and rows * self.largest_weight > LARGE_PRODUCT
+        )
+        routine.compile = self._is_forced(key)
+        self.choose_threads()
+        return routine
+
+    def _is_forced(self, key: tuple[Any, ...]) -> bool:
+        """`true` compiles each function at its first shapes, but not for, say, a short last rollout."""
+        return self.mode is True and key == next(known for known in self.routines if known[0] == key[0])
+
+    def _compile(self, key: tuple[Any, ...], function: Callable[..., Any], inputs: list[Tensor]) -> None:
+        started = time.perf_counter()
+        from lit_rl.engine.tracing import compile_whole
+
+        try:
+            compiled = compile_whole(
+                self.precision()(function), inputs, self.threads if self.routines[key].is_large else 1
+            )  # type: ignore[operator]
+            self.compiled[key] = CudaGraphed(compiled) if inputs[0].is_cuda else compiled
+        except Exception as error:
+            cause = f"`{key[0]}` could not be compiled ({type(error).__name__}: {str(error).strip().partition(chr(10))[0]})"
+            if self.mode is True:
+                raise RunError(f"{cause}. Use `--compile auto` or `false`.") from error
+            self._stay_eager(cause)
+        finally:
+            self.clock.compile_seconds += time.perf_counter() - started
+
+    def _stay_eager(self, cause: str) -> None:
+        self.mode = False
+        self.compiled.clear()
+        self._say(f"Running eagerly: {cause}.")
+
+    def _say(self, line: str) -> None:
+        if self.speaks and line not in self._said:
+            self._said.add(line)
+            notices.warning(line)
+
+
+def _assumptions(layers: list[nn.Module], optimizers: list[Optimizer]) -> list[Any]:
+    """The Python values and the tensor addresses that a compiled graph takes as fixed."""
+    found: list[Any] = []
+    for layer in layers:
+        found += [value for name, value in vars(layer).items() if not name.startswith("_")]
+        found += [*layer._parameters.values(), *layer._buffers.values()]
+    for optimizer in optimizers:
+        found += [value for group in optimizer.param_groups for value in group.values()]
+        found.append(id(optimizer.state))
+    return [
+        (value.data_ptr(), value.requires_grad) if isinstance(value, Tensor) else value
+        for value in found
+        if isinstance(value, Tensor | int | float | str | tuple | None)
+    ]

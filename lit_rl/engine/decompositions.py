@@ -1,0 +1,78 @@
+"""Spells out operations that the compiler would otherwise call as they are, so that it can fuse them."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+aten = torch.ops.aten
+
+
+def _thin_product(left: Tensor, right: Tensor) -> Any:
+    """A matrix product with a side of 1 has too little arithmetic to repay a call to BLAS."""
+    is_thin = 1 in (*left.shape[-2:], right.shape[-1])
+    if not is_thin or left.device.type != "cpu" or left.element_size() < 4:
+        return NotImplemented
+    return (left.unsqueeze(-1) * right.unsqueeze(-3)).sum(dim=-2)
+
+
+def _product_and_bias(bias: Tensor, left: Tensor, right: Tensor, **factors: float) -> Any:
+    product = NotImplemented if factors else _thin_product(left, right)
+    return product if product is NotImplemented else product + bias
+
+
+def _adam(decoupled: bool) -> Callable[..., Any]:
+    def step(
+        parameters: list[Tensor],
+        gradients: list[Tensor],
+        means: list[Tensor],
+        squares: list[Tensor],
+        max_squares: list[Tensor],
+        counts: list[Tensor],
+        *,
+        lr: Tensor,
+        beta1: float,
+        beta2: float,
+        weight_decay: float,
+        eps: float,
+        amsgrad: bool,
+        maximize: bool,
+        grad_scale: Tensor | None = None,
+        found_inf: Tensor | None = None,
+    ) -> Any:
+        if amsgrad or maximize or grad_scale is not None or not (beta1 and beta2):
+            return NotImplemented
+        # The engine gives every parameter a gradient on every step, so all counts are equal.
+        count, dtype = counts[0].double(), parameters[0].dtype
+        # Stacked so that they are computed once, not again for each element.
+        corrections = [1 - (count * math.log(beta)).exp() for beta in (beta1, beta2)]
+        step_size, rescale = torch.stack([lr / corrections[0], corrections[1].rsqrt()]).to(dtype)
+        for parameter, gradient, mean, square in zip(parameters, gradients, means, squares, strict=True):
+            decayed = parameter * (1 - lr.to(dtype) * weight_decay) if decoupled else parameter
+            if weight_decay and not decoupled:
+                gradient = gradient + weight_decay * parameter
+            new_mean = mean + (1 - beta1) * (gradient - mean)
+            new_square = beta2 * square + (1 - beta2) * gradient * gradient
+            new_parameter = decayed - step_size * new_mean / (new_square.sqrt() * rescale + eps)
+            for old, new in ((parameter, new_parameter), (mean, new_mean), (square, new_square)):
+                old.copy_(new if found_inf is None else torch.where(found_inf > 0, old, new))
+        return None
+
+    return step
+
+
+def _norms(tensors: list[Tensor], order: float = 2, dtype: torch.dtype | None = None) -> list[Tensor]:
+    return [torch.linalg.vector_norm(tensor, order, dtype=dtype) for tensor in tensors]
+
+
+DECOMPOSITIONS: dict[Any, Callable[..., Any]] = {
+    aten.mm.default: _thin_product,
+    aten.bmm.default: _thin_product,
+    aten.addmm.default: _product_and_bias,
+    aten.baddbmm.default: _product_and_bias,
+    aten._foreach_norm.Scalar: _norms,
+    aten._fused_adam_.tensor_lr: _adam(decoupled=False),
+    aten._fused_adamw_.tensor_lr: _adam(decoupled=True),
+}

@@ -1,0 +1,32 @@
+"""Fits a stock Trainer to reinforcement learning, at set-up."""
+
+import torch
+from lightning.pytorch import Trainer
+from lightning.pytorch.plugins.io import TorchCheckpointIO
+
+from lit_rl.engine.checkpoints import RankedCheckpointIO
+from lit_rl.engine.launchers import detect_launch
+from lit_rl.engine.ranks import Ranks
+from lit_rl.engine.strategy import ensure_replicated
+from lit_rl.errors import SetupError
+
+FLOAT_TYPES = {"32-true": "float32", "bf16-mixed": "float32", "16-mixed": "float32", "64-true": "float64"}
+
+
+def prepare_trainer(trainer: Trainer) -> tuple[Ranks, str]:
+    """Returns the run's ranks, and the type of its weights and observations."""
+    if trainer.precision not in FLOAT_TYPES:
+        raise SetupError(f"precision must be one of {', '.join(FLOAT_TYPES)}, not {trainer.precision}.")
+    if (launch := detect_launch()) and launch.world_size != trainer.world_size:
+        raise SetupError(
+            f"{launch.name} started {launch.world_size} processes, but the Trainer expects {trainer.world_size}. "
+            f"Give it devices={launch.devices} and num_nodes={launch.nodes}."
+        )
+    ensure_replicated(trainer)
+    ranks = Ranks(trainer.global_rank, trainer.world_size, trainer.strategy.root_device)
+    if type(trainer.strategy.checkpoint_io) in (TorchCheckpointIO, RankedCheckpointIO):
+        trainer.strategy.checkpoint_io = RankedCheckpointIO(ranks)
+    trainer.log_every_n_steps = 1  # a cycle is many steps already
+    if ranks.device.type == "cuda" and not torch.are_deterministic_algorithms_enabled():
+        torch.set_float32_matmul_precision("high")  # TF32
+    return ranks, FLOAT_TYPES[trainer.precision]

@@ -1,0 +1,64 @@
+"""Records a function, with its backward passes and optimizer steps, as one graph, and compiles that."""
+
+from collections.abc import Callable
+from typing import Any
+
+import optree
+import torch
+from torch import Tensor, fx
+from torch.fx.experimental.proxy_tensor import make_fx
+
+from lit_rl.engine.decompositions import DECOMPOSITIONS
+
+
+def compile_whole(function: Callable[..., Any], inputs: list[Tensor], threads: int) -> Callable[..., Any]:
+    """Compiles `function(*inputs)` for these shapes, without running it.
+
+    Every other tensor that it touches, such as weights and optimizer state, becomes a hidden input: the
+    compiled function reads and updates those very tensors. Python numbers and branches are fixed for good.
+    """
+    import torch._inductor
+
+    structure: Any = None
+
+    def flattened(*inputs: Tensor) -> list[Tensor]:
+        nonlocal structure
+        outputs, structure = optree.tree_flatten(function(*inputs))
+        return outputs
+
+    trace = make_fx(flattened, DECOMPOSITIONS, tracing_mode="fake", _allow_non_fake_inputs=True)
+    graph, state = _lift_state(trace(*inputs))
+    on_cpu = inputs[0].device.type == "cpu"
+    options = {
+        "fallback_random": True,  # the same draws as an eager run, from the generator that checkpoints save
+        "cpp_wrapper": on_cpu,  # on a GPU, a CUDA graph removes the Python between kernels
+        "cpp.threads": threads,
+        "size_asserts": False,
+    }
+    with torch.no_grad():
+        compiled: Any = torch._inductor.compile(graph, [*inputs, *state], options)
+
+    def run(*inputs: Tensor) -> Any:
+        return structure.unflatten(compiled(*inputs, *state))
+
+    return run
+
+
+def _lift_state(traced: fx.GraphModule) -> tuple[fx.GraphModule, list[Tensor]]:
+    """Turns the tensors that the trace holds as constants into further inputs, and drops profiler calls."""
+    graph = fx.Graph()
+    copies: dict[fx.Node, Any] = {}
+    inputs: dict[int, fx.Node] = {}
+    state = []
+    nodes = [node for node in traced.graph.nodes if getattr(node.target, "namespace", "") != "profiler"]
+    for node in sorted(nodes, key=lambda node: node.op not in ("placeholder", "get_attr")):
+        if node.op == "get_attr":
+            tensor = getattr(traced, node.target)
+            if id(tensor) not in inputs:
+                inputs[id(tensor)] = graph.placeholder(f"state_{len(state)}")
+                state.append(tensor.detach())
+            copies[node] = inputs[id(tensor)]
+        else:
+            copies[node] = graph.node_copy(node, copies.__getitem__)
+            copies[node].meta = {}  # its fake tensors would clash with the compiler's own
+    return fx.GraphModule(torch.nn.Module(), graph), state

@@ -1,0 +1,105 @@
+"""Envs stepped by envpool's C++ threads."""
+
+import warnings
+from typing import Any
+
+import numpy as np
+import optree
+
+from lit_rl.core import ArraySpec, Episode, ObsSpec, Step
+from lit_rl.envs.spaces import env_spec
+from lit_rl.errors import SetupError
+
+ROUNDED_BOUNDS = r".*precision lowered by casting"  # envpool declares float32 spaces with float64 bounds
+
+
+class EnvpoolEnvs:
+    def __init__(
+        self,
+        env_id: str,
+        settings: dict[str, Any],
+        count: int,
+        float_type: str,
+        threads: int,
+        episodic_life: bool = False,
+    ) -> None:
+        import envpool
+
+        known = envpool.make_spec(env_id).config._asdict()
+        if unknown := sorted(set(settings) - set(known)):
+            raise SetupError(
+                f"envpool's {env_id} takes no {', '.join(unknown)}. It takes: {', '.join(known)}."
+            )
+        self.is_atari = "episodic_life" in known
+        self.env_id, self.count, self.threads = env_id, count, min(threads, count)
+        self.settings = {"episodic_life": episodic_life, **settings} if self.is_atari else settings
+        spec = envpool.make_spec(env_id, **self.settings)
+        if spec.config.max_num_players > 1:
+            raise SetupError(f"{env_id} has several players; only single-player envs are supported.")
+        frames = getattr(spec.config, "stack_num", getattr(spec.config, "frame_stack", 1))
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", ROUNDED_BOUNDS)
+            self.spec = env_spec(
+                spec.gymnasium_observation_space, spec.gymnasium_action_space, float_type, frames
+            )
+        self.pool: Any = None
+        self.score, self.length = np.zeros(count), np.zeros(count, int)
+
+    def reset(self, seeds: list[int]) -> Any:
+        import envpool
+
+        self.score[:], self.length[:] = 0, 0
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", ROUNDED_BOUNDS)
+            # A pool takes its seeds only when it is made.
+            self.pool = envpool.make_gymnasium(
+                self.env_id,
+                num_envs=self.count,
+                num_threads=self.threads,
+                seed=[seed % 2**31 for seed in seeds],
+                **self.settings,
+            )
+            return _stored(self.spec.obs, self.pool.reset()[0])
+
+    def step(self, action: np.ndarray) -> Step:
+        actions = self.spec.action.to_env(action)
+        raw_obs, reward, terminated, truncated, info = self.pool.step(actions)
+        obs = next_obs = _stored(self.spec.obs, raw_obs)
+        self.score += info["reward"] if self.is_atari else reward  # Atari's info is never clipped
+        self.length += 1
+        (ended,) = (terminated | truncated).nonzero()
+        episodes = []
+        if len(ended):
+            # On Atari `terminated` may mark just a lost life.
+            game_over = truncated | (info["terminated"] > 0 if self.is_atari else terminated)
+            episodes = [self._finish(env, info) for env in ended.tolist() if game_over[env]]
+            # An ended env spends its next step on resetting. `reset` would also restart a game with lives left.
+            first_obs = _stored(self.spec.obs, self.pool.step(actions[ended], ended)[0])
+            obs = optree.tree_map(np.copy, next_obs)
+            optree.tree_map_(lambda leaf, first: leaf.__setitem__(ended, first), obs, first_obs)
+        return Step(next_obs, reward, terminated, truncated, obs, episodes)
+
+    def _finish(self, env: int, info: dict[str, Any]) -> Episode:
+        numbers = {
+            key: float(values[env])
+            for key, values in info.items()
+            if isinstance(values, np.ndarray) and values.ndim == 1 and key != "env_id"
+        }
+        episode = Episode(env, float(self.score[env]), int(self.length[env]), numbers)
+        self.score[env], self.length[env] = 0, 0
+        return episode
+
+    def snapshot(self) -> None:
+        return None
+
+    def restore(self, snapshot: Any) -> Any:
+        raise NotImplementedError("envpool cannot save or restore an env")
+
+    def close(self) -> None:
+        self.pool = None  # its threads end only when it is dropped
+
+
+def _stored(spec: ObsSpec, obs: Any) -> Any:
+    if isinstance(spec, ArraySpec):
+        return obs.astype(spec.dtype, copy=False)
+    return {key: _stored(part, obs[key]) for key, part in spec.items()}

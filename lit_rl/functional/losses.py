@@ -1,0 +1,42 @@
+"""Losses and their diagnostics. Arguments are `[batch]` unless stated; results are scalars."""
+
+import torch
+from torch import Tensor
+
+from lit_rl.core import Metrics
+
+
+def clipped_surrogate_loss(log_ratio: Tensor, advantage: Tensor, clip: float) -> Tensor:
+    """The negative of PPO's objective (Schulman et al., 2017, equation 7)."""
+    ratio = log_ratio.exp()
+    return -torch.minimum(ratio * advantage, ratio.clamp(1 - clip, 1 + clip) * advantage).mean()
+
+
+def value_loss(value: Tensor, old_value: Tensor, target: Tensor, clip: float | None) -> Tensor:
+    """Half the squared error; with `clip`, the larger of that and the error with the change clipped."""
+    error = (value - target).square()
+    if clip is not None:
+        clipped = old_value + (value - old_value).clamp(-clip, clip)
+        error = torch.maximum(error, (clipped - target).square())
+    return 0.5 * error.mean()
+
+
+def ratio_diagnostics(log_ratio: Tensor, clip: float) -> Metrics:
+    """Two estimates of KL(old ‖ new), and the share of probability ratios outside the clip range."""
+    change = log_ratio.expm1()
+    return {
+        "kl": (change - log_ratio).mean(),
+        "naive_kl": -log_ratio.mean(),
+        "clip_fraction": (change.abs() > clip).to(log_ratio.dtype).mean(),
+    }
+
+
+def critics_loss(error: Tensor, weight: Tensor) -> Tensor:
+    """The sum over critics of the weighted mean squared error; `error` is `[critic, batch]`."""
+    return (weight * error.square()).mean(dim=1).sum()
+
+
+def huber_loss(error: Tensor, weight: Tensor, threshold: float) -> Tensor:
+    """The weighted mean of a loss that is half the square up to `threshold`, and linear beyond it."""
+    inner = error.abs().clamp(max=threshold)
+    return (weight * inner * (error.abs() - 0.5 * inner)).mean()

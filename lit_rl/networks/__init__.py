@@ -1,0 +1,21 @@
+"""Networks and policies. A network is any `nn.Module` whose first argument is the `EnvSpec`."""
+
+from lit_rl.networks.actors import ActorCritic, DeterministicActor, SoftActor, StochasticActor
+from lit_rl.networks.critics import Critics, QNetwork, ValueNetwork
+from lit_rl.networks.encoders import Encoder
+from lit_rl.networks.policies import Network, Policy
+from lit_rl.networks.spiking import SpikingActor
+
+__all__ = [
+    "ActorCritic",
+    "Critics",
+    "DeterministicActor",
+    "Encoder",
+    "Network",
+    "Policy",
+    "QNetwork",
+    "SoftActor",
+    "SpikingActor",
+    "StochasticActor",
+    "ValueNetwork",
+]

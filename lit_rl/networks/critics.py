@@ -1,0 +1,95 @@
+"""Networks that estimate returns."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+
+from lit_rl.core import BoxActions, DiscreteActions, EnvSpec, Obs, whole
+from lit_rl.networks.encoders import Encoder
+from lit_rl.networks.layers import initialise_orthogonally, mlp
+
+
+class ValueNetwork(nn.Module):
+    """Observations to `[batch]` values, initialised orthogonally.
+
+    Args:
+        hidden: The widths of the hidden layers. Unused if every observation is an image.
+        activation: The class of the hidden layers' activation.
+    """
+
+    def __init__(
+        self, spec: EnvSpec, hidden: Sequence[int] = (64, 64), activation: type[nn.Module] = nn.Tanh
+    ) -> None:
+        super().__init__()
+        self.encoder = Encoder(spec.obs)
+        self.layers = mlp(self.encoder.width, self.encoder.hidden_layers(hidden), 1, activation)
+        initialise_orthogonally(self, last_gain=1.0)
+
+    def forward(self, obs: Obs) -> Tensor:
+        return self.layers(self.encoder(obs)).squeeze(-1)
+
+
+class Critics(nn.Module):
+    """Several action-value functions, computed together. Only the image encoder is shared.
+
+    Args:
+        hidden: The widths of the hidden layers.
+        activation: The class of the hidden layers' activation.
+        count: How many critics there are.
+    """
+
+    def __init__(
+        self,
+        spec: EnvSpec,
+        hidden: Sequence[int] = (256, 256),
+        activation: type[nn.Module] = nn.ReLU,
+        count: int = 2,
+    ) -> None:
+        super().__init__()
+        self.count = whole("count", count)
+        self.encoder = Encoder(spec.obs)
+        inputs, outputs = (
+            (spec.action.size, 1) if isinstance(spec.action, BoxActions) else (0, spec.action.counts[0])
+        )
+        self.layers = mlp(self.encoder.width + inputs, hidden, outputs, activation, members=count)
+
+    def forward(self, obs: Obs, action: Tensor | None = None, count: int | None = None) -> Tensor:
+        """`[critic, batch]` values of continuous actions, or `[critic, batch, action]` of all discrete ones.
+
+        With `count`, only the first so many critics are computed.
+        """
+        features = self.encoder(obs) if action is None else torch.cat([self.encoder(obs), action], dim=-1)
+        values = self.layers(features.expand(count or self.count, -1, -1))
+        return values if action is None else values.squeeze(-1)
+
+
+class QNetwork(nn.Module):
+    """Observations to `[batch, action]` values.
+
+    Args:
+        hidden: The widths of the hidden layers. Unused if every observation is an image.
+        activation: The class of the hidden layers' activation.
+        dueling: Predict a state value and advantages whose mean is removed (Wang et al., 2016).
+    """
+
+    def __init__(
+        self,
+        spec: EnvSpec,
+        hidden: Sequence[int] = (256, 256),
+        activation: type[nn.Module] = nn.ReLU,
+        dueling: bool = False,
+    ) -> None:
+        super().__init__()
+        assert isinstance(spec.action, DiscreteActions)
+        self.dueling = dueling
+        self.encoder = Encoder(spec.obs)
+        outputs = spec.action.counts[0] + dueling
+        self.layers = mlp(self.encoder.width, self.encoder.hidden_layers(hidden), outputs, activation)
+
+    def forward(self, obs: Obs) -> Tensor:
+        outputs = self.layers(self.encoder(obs))
+        if not self.dueling:
+            return outputs
+        value, advantage = outputs[:, :1], outputs[:, 1:]
+        return value + advantage - advantage.mean(dim=-1, keepdim=True)

@@ -1,0 +1,107 @@
+"""Turns any supported observation into a vector of features."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import optree
+import torch
+from torch import Tensor, nn
+
+from lit_rl.core import ArraySpec, Obs, ObsSpec
+
+
+class Encoder(nn.Module):
+    """Flattens vectors, one-hot encodes categories, convolves images, and joins the parts of a Dict.
+
+    Attributes:
+        width: The number of features.
+    """
+
+    def __init__(self, spec: ObsSpec) -> None:
+        super().__init__()
+        leaves: list[Any] = optree.tree_leaves(spec)  # type: ignore[arg-type]
+        parts = [
+            NatureCNN(leaf) if leaf.is_image else OneHot(leaf) if leaf.categories else Flat(leaf)
+            for leaf in leaves
+        ]
+        self.parts = nn.ModuleList(parts)
+        self.width: int = sum(part.width for part in parts)
+        self.only_images = all(leaf.is_image for leaf in leaves)
+
+    def forward(self, obs: Obs) -> Tensor:
+        features = [part(leaf) for part, leaf in zip(self.parts, optree.tree_leaves(obs), strict=True)]
+        return features[0] if len(features) == 1 else torch.cat(features, dim=-1)
+
+    def hidden_layers(self, hidden: Sequence[int]) -> Sequence[int]:
+        """The hidden layers that should follow: none after images alone, whose network ends in one."""
+        return () if self.only_images else hidden
+
+
+class Flat(nn.Module):
+    scale: Tensor
+
+    def __init__(self, spec: ArraySpec) -> None:
+        super().__init__()
+        self.width = spec.size
+        self.register_buffer("scale", torch.tensor(spec.scale), persistent=False)
+
+    def forward(self, values: Tensor) -> Tensor:
+        values = values.reshape(-1, self.width)
+        return values if values.is_floating_point() else values * self.scale
+
+
+class OneHot(nn.Module):
+    value: Tensor
+    element: Tensor
+
+    def __init__(self, spec: ArraySpec) -> None:
+        super().__init__()
+        self.width, self.size = sum(spec.categories), spec.size
+        # Feature i is on when the observation's `element[i]` equals `value[i]`.
+        values = [
+            first + i for first, count in zip(spec.start, spec.categories, strict=True) for i in range(count)
+        ]
+        elements = torch.arange(spec.size).repeat_interleave(torch.tensor(spec.categories))
+        self.register_buffer("value", torch.tensor(values, dtype=torch.get_default_dtype()), persistent=False)
+        self.register_buffer("element", elements, persistent=False)
+
+    def forward(self, values: Tensor) -> Tensor:
+        return (values.reshape(-1, self.size)[:, self.element] == self.value).to(self.value.dtype)
+
+
+class NatureCNN(nn.Module):
+    """The convolutions and 512-unit layer of Mnih et al. (2015), for channels first or last.
+
+    The first layer, 8x8 with stride 4, is computed as the equal 2x2 convolution over 4x4 blocks of pixels.
+    With 16 times the channels, that fills the processor's vector units.
+    """
+
+    scale: Tensor
+
+    def __init__(self, spec: ArraySpec) -> None:
+        super().__init__()
+        self.width = 512
+        self.register_buffer("scale", torch.tensor(spec.scale), persistent=False)
+        colours_last = len(spec.shape) > 2 and spec.shape[-1] < spec.shape[-3]
+        height, width, colours = spec.shape[-3:] if colours_last else (*spec.shape[-2:], 1)
+        planes = spec.size // (height * width * colours)
+        self.layout = (planes, height, width, colours)
+        self.convolutions = nn.Sequential(
+            nn.Conv2d(16 * planes * colours, 32, 2),
+            nn.ReLU(inplace=True),
+            nn.Conv2d(32, 64, 4, stride=2),
+            nn.ReLU(inplace=True),
+            nn.Conv2d(64, 64, 3),
+            nn.ReLU(inplace=True),
+        ).to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        rows, columns = ((side // 4 - 5) // 2 - 1 for side in (height, width))
+        self.dense = nn.Sequential(nn.Linear(64 * rows * columns, self.width), nn.ReLU(inplace=True))
+
+    def forward(self, image: Tensor) -> Tensor:
+        planes, height, width, colours = self.layout
+        rows, columns = height // 4, width // 4
+        image = image.reshape(-1, *self.layout)[:, :, : 4 * rows, : 4 * columns]
+        blocks = image.reshape(-1, planes, rows, 4, columns, 4 * colours).permute(0, 2, 4, 1, 3, 5)
+        blocks = blocks.flatten(3) * self.scale
+        features = self.convolutions(blocks.permute(0, 3, 1, 2))
+        return self.dense(features.permute(0, 2, 3, 1).flatten(1))
