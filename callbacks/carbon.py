@@ -37,7 +37,7 @@ class Meter:
         logging.getLogger("codecarbon").setLevel(
             logging.CRITICAL
         )  # two lines come before `log_level` applies
-        # Each is given explicitly, since CodeCarbon's config files and variables can turn on uploads and look-ups.
+        # All explicit, since CodeCarbon's config files and variables can turn on uploads and look-ups.
         tracker = OfflineEmissionsTracker(
             output_methods=[],
             output_handlers=[self],
@@ -102,7 +102,9 @@ class Carbon(Callback):
         self.earlier = self.totals
         self.meter = Meter() if trainer.local_rank == 0 else None
 
-    def on_train_batch_end(self, trainer: Trainer, algorithm: Any, *_: Any, **__: Any) -> None:
+    def on_train_batch_end(
+        self, trainer: Trainer, algorithm: Any, outputs: Any, cycle: Any, index: int
+    ) -> None:
         self._record(algorithm)
 
     def on_train_end(self, trainer: Trainer, algorithm: Any) -> None:

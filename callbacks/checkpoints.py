@@ -36,7 +36,9 @@ class Checkpoints(Checkpoint):
             self.best_return = read_checkpoint(self.best).get("best_return", -math.inf)
         self.best_return = algorithm.engine.ranks.gather(self.best_return)[0]
 
-    def on_train_batch_end(self, trainer: Trainer, algorithm: Any, *_: Any, **__: Any) -> None:
+    def on_train_batch_end(
+        self, trainer: Trainer, algorithm: Any, outputs: Any, cycle: Any, index: int
+    ) -> None:
         self._save_if_best(trainer, algorithm)
         due = self.every is not None and algorithm.clock.passed(self.every, self.saved_at)
         in_time = algorithm.engine.ranks.all(time.monotonic() - self.saved_time < 60 * self.minutes)

@@ -29,7 +29,9 @@ class Evaluation(Callback):
         self.evaluated_at = algorithm.clock.env_steps
         algorithm.clock.alarms.add(self.period)
 
-    def on_train_batch_end(self, trainer: Trainer, algorithm: Any, *_: Any, **__: Any) -> None:
+    def on_train_batch_end(
+        self, trainer: Trainer, algorithm: Any, outputs: Any, cycle: Any, index: int
+    ) -> None:
         if algorithm.clock.passed(self.period, self.evaluated_at):
             self.evaluate(algorithm)
 

@@ -43,7 +43,9 @@ class Progress(ProgressBar):
         self.cleanup.enter_context(self.bar)
         self.cleanup.enter_context(logging_redirect_tqdm())
 
-    def on_train_batch_end(self, trainer: Trainer, algorithm: Any, *_: Any, **__: Any) -> None:
+    def on_train_batch_end(
+        self, trainer: Trainer, algorithm: Any, outputs: Any, cycle: Any, index: int
+    ) -> None:
         self._show(algorithm)
 
     def on_train_end(self, trainer: Trainer, algorithm: Any) -> None:

@@ -12,7 +12,7 @@ SIGNALS = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGUSR1") if
 class StopOnSignal(Callback):
     """SIGTERM, SIGUSR1 or Ctrl-C on any rank ends training on all, after the cycle in progress.
 
-    The handlers only take note: Lightning's own save or broadcast in mid-update. A second Ctrl-C stops at once.
+    Lightning's handlers would save or broadcast in mid-update. A second Ctrl-C stops at once, unsaved.
 
     Attributes:
         received: The signal that stopped the run, the same on every rank.
@@ -30,7 +30,9 @@ class StopOnSignal(Callback):
     def on_train_start(self, trainer: Trainer, algorithm: Any) -> None:
         self._install()  # again, as Lightning has put its own in front since
 
-    def on_train_batch_end(self, trainer: Trainer, algorithm: Any, *_: Any, **__: Any) -> None:
+    def on_train_batch_end(
+        self, trainer: Trainer, algorithm: Any, outputs: Any, cycle: Any, index: int
+    ) -> None:
         counts = algorithm.engine.ranks.total([float(number in self._noted) for number in SIGNALS])
         if any(counts) and not algorithm.clock.finished:
             self.received = next(number for number, count in zip(SIGNALS, counts, strict=True) if count)

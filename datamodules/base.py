@@ -25,9 +25,9 @@ class EnvDataModule(LightningDataModule):
         backend: `auto` prefers envpool for several envs, and Gymnasium for one.
         env_kwargs: Passed to `gymnasium.make` or `envpool.make`.
         num_workers: The processes among which Gymnasium envs are shared out; 0 steps them in this one.
-        episodic_life: Where a game has lives, losing one ends the episode for learning. Scores stay whole games.
+        episodic_life: Losing a life ends the episode for learning. Scores stay whole games.
         clip_rewards: Learn from each reward's sign. Scores stay raw.
-        restore_episodes: On resuming, play the actions of unfinished episodes again. Turn it off for a real robot.
+        restore_episodes: On resuming, play unfinished episodes' actions again. Turn off for a real robot.
     """
 
     batch_type: type

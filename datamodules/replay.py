@@ -23,7 +23,7 @@ class ReplayDataModule(EnvDataModule):
         capacity: The transitions kept, on each rank.
         batch_size: The rows in an update, on each rank.
         random_steps: The first env steps, over all ranks, which take uniformly random actions.
-        learning_starts: The transitions stored, over all ranks, before any update. By default, `random_steps`.
+        learning_starts: The transitions stored, over all ranks, before any update. Default: `random_steps`.
         updates_per_step: The updates for each env step of one rank.
         update_every: The env steps of one rank between bursts of updates.
         n_step: The most steps whose rewards a transition sums.
@@ -136,9 +136,8 @@ class ReplayDataModule(EnvDataModule):
             )
         else:
             self._index, weight = self.priorities.sample(self.random, self.batch_size, self.clock.progress)
-        return self.to_tensors(
-            Transitions(*self.buffer.gather(self._index, self.n_step, self.link.discount), weight)
-        )  # type: ignore[call-arg]
+        fields = self.buffer.gather(self._index, self.n_step, self.link.discount)
+        return Transitions._make(self.to_tensors((*fields, weight)))
 
     def _prioritise(self, td_error: Tensor) -> None:
         assert self.priorities is not None

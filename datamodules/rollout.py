@@ -52,7 +52,8 @@ class RolloutDataModule(EnvDataModule):
             self.link.observe(rollout.obs)
 
     def _play(self, steps: int) -> Rollout:
-        played, notes = [], []
+        played: list[Any] = []
+        notes = []
         for _ in range(steps):
             obs = self.obs
             action, note = self.link.explore(obs)

@@ -11,7 +11,19 @@ from torch import Tensor, nn
 
 from lit_rl.algorithms.resumable import Resumable
 from lit_rl.algorithms.statistics import EpisodeStatistics, mean_metrics
-from lit_rl.core import Cycle, EnvSpec, Experience, Link, Metrics, Obs, Resources, Seeds, between, positive
+from lit_rl.core import (
+    Cycle,
+    EnvSpec,
+    Experience,
+    Link,
+    Metrics,
+    Obs,
+    Resources,
+    Seeds,
+    between,
+    one_of,
+    positive,
+)
 from lit_rl.core.descriptions import RemembersArguments, describe
 from lit_rl.engine import CompileMode, Engine, accelerated
 from lit_rl.engine.loop_counters import advance_global_step, log_against
@@ -43,12 +55,10 @@ class Algorithm(RemembersArguments, Resumable):
         compile: CompileMode = "auto",
     ) -> None:
         super().__init__()
-        if compile != "auto" and not isinstance(compile, bool):
-            raise SetupError(f"compile must be 'auto', True or False, not {compile!r}.")
         self.automatic_optimization = False
         self.discount = between("discount", discount, 0, 1)
         self.obs_clip = positive("obs_clip", obs_clip) if normalise_obs else None
-        self.compile_mode = compile
+        self.compile_mode: CompileMode = one_of("compile", compile, ("auto", True, False))
         self.recorded: dict[str, float] = {}
         self.save_hyperparameters(describe(self.arguments))
 

@@ -14,7 +14,7 @@ def flatten_steps(batch: Batch) -> Batch:
 
 
 def shuffle(batch: Batch, size: int) -> Batch:
-    """`[row, ...]` to `[minibatch, size, ...]` in a new order. Rows that fill no minibatch sit this epoch out."""
+    """`[row, ...]` to `[minibatch, size, ...]` in a new order. Leftover rows sit this epoch out."""
     first: Any = optree.tree_leaves(batch)[0]  # type: ignore[arg-type]
     size = min(size, len(first))
     order = torch.randperm(len(first), device=first.device)[: len(first) // size * size]

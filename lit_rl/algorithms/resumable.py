@@ -39,6 +39,7 @@ class Resumable(LightningModule):
             self.build(spec)
         elif self.policy.spec != spec:
             raise SetupError("This module's networks were built for other observations or actions.")
+        self._policy_description = self.policy.description()
         if self.resources.float_type == "float64":
             self.double()  # now, since Lightning would do it only after loading a checkpoint into float32
 
@@ -47,7 +48,7 @@ class Resumable(LightningModule):
             "format": FORMAT_VERSION,
             "algorithm": type(self).__name__,
             "spec": self.policy.spec.to_plain(),
-            "policy": self.policy.description(),
+            "policy": self._policy_description,
             "env": self.data.describe_env(),
             "float_type": self.resources.float_type,
             "clock": self.clock.state_dict(),

@@ -31,7 +31,7 @@ class SAC(Algorithm):
         temperature: α, the weight of entropy; if it is learned, where it starts.
         learn_temperature: Adjust α so that the policy's entropy approaches the target.
         min_temperature: The floor under a learned α.
-        target_entropy: By default, minus the number of continuous actions, or half the log of that of discrete ones.
+        target_entropy: Default: minus the dimensions of a continuous action, or half the most possible.
         max_grad_norm: The length to which each network's gradient is clipped.
     """
 
@@ -124,7 +124,7 @@ class SAC(Algorithm):
         }
 
     def value_and_entropy(self, critics: nn.Module, obs: Obs) -> tuple[Tensor, Tensor]:
-        """The policy's expected lowest action value, and its entropy: exact if discrete, else from one sample."""
+        """The policy's expected lowest value, and its entropy: exact if discrete, else from one sample."""
         distribution = self.policy.network(obs)
         if self.is_discrete:
             return (distribution.probs * critics(obs).amin(dim=0)).sum(dim=-1), distribution.entropy()

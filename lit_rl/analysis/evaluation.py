@@ -20,7 +20,7 @@ LONGEST_EPISODE = 200_000
 def play_episodes(
     policy: Policy, make_envs: Callable[[int], Envs], count: int, seeds: Seeds
 ) -> list[Episode]:
-    """`count` episodes, side by side on envs of their own. Neither the policy nor any generator is changed."""
+    """`count` episodes, side by side on envs of their own. The policy and generators are unchanged."""
     if count == 0:
         return []
     modes = [(layer, layer.training) for layer in policy.modules()]

@@ -62,7 +62,8 @@ def run(arguments: list[str]) -> None:
         if plan.finished:
             if layout.is_global_zero:
                 print(
-                    f"{plan.folder.path} has finished its {plan.env_steps:,} env steps. Raise --total_steps to go on."
+                    f"{plan.folder.path} has finished its {plan.env_steps:,} env steps. "
+                    "Raise --total_steps to go on."
                 )
             return
         settings["default_root_dir"] = plan.folder.path
@@ -71,6 +72,8 @@ def run(arguments: list[str]) -> None:
         trainer = _trainer(settings)
         try:
             trainer.fit(cli.model, datamodule=cli.datamodule, ckpt_path=plan.checkpoint)
+        except MisconfigurationException as error:
+            raise SetupError(str(error)) from error
         except OSError as error:
             if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
                 raise
@@ -96,7 +99,7 @@ def _trainer(settings: dict[str, Any]) -> Trainer:
 
 
 def _callbacks(cli: FitCLI, settings: dict[str, Any], plan: Plan, stopper: StopOnSignal) -> list[Callback]:
-    """Ours around the user's, which can then read this cycle's evaluation. One of the same class replaces ours."""
+    """The user's come after evaluation, so that they can read it. One of our classes replaces ours."""
     config, folder, given = cli.config, plan.folder, as_list(settings["callbacks"])
 
     def wanted(kind: type, enabled: Any = True) -> bool:

@@ -22,8 +22,8 @@ def lay_out(trainer: dict[str, Any], launch: Launch | None) -> None:
         count = len(devices) if isinstance(devices, list) else devices
         if str(count) not in ("auto", str(launch.devices)) or nodes not in (1, launch.nodes):
             raise SetupError(
-                f"{launch.name} started {launch.devices} process(es) on each of {launch.nodes} node(s), but the "
-                f"settings ask for devices={devices} and num_nodes={nodes}. Leave both out."
+                f"{launch.name} started {launch.devices} process(es) on each of {launch.nodes} node(s), "
+                f"but the settings ask for devices={devices} and num_nodes={nodes}. Leave both out."
             )
         trainer.update(
             devices=devices if isinstance(devices, list) else launch.devices, num_nodes=launch.nodes

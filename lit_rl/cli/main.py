@@ -25,7 +25,7 @@ def main(arguments: list[str] | None = None) -> None:
     if os.getcwd() not in sys.path:
         sys.path.append(os.getcwd())
     # By default an idle OpenMP thread spins for milliseconds, on a core that envs or another run could use.
-    os.environ.setdefault("GOMP_SPINCOUNT", "5000")
+    os.environ.setdefault("GOMP_SPINCOUNT", "10000")
     try:
         importlib.import_module(f"lit_rl.cli.{command}").run(arguments[1:])
     except (SetupError, RunError) as error:

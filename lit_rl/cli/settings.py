@@ -11,7 +11,7 @@ from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
 import lit_rl.datamodules  # noqa: F401  so that `--data RolloutDataModule` needs no module path
 from lit_rl.algorithms import Algorithm
 from lit_rl.cli.recipes import find_config
-from lit_rl.core import Count
+from lit_rl.core import Count, between
 from lit_rl.engine import CompileMode
 from lit_rl.errors import SetupError
 
@@ -68,6 +68,9 @@ class FitCLI(LightningCLI):
 
     def parse_arguments(self, parser: LightningArgumentParser, args: Any) -> None:
         self.config = self.parse(args)
+        between("seed_everything", self.config.seed_everything, 0, 2**32 - 1)
+        if self.config.trainer.gradient_clip_val is not None:
+            raise SetupError("The algorithm clips its own gradients: set --model.max_grad_norm instead.")
 
     def parse(self, arguments: list[str]) -> Any:
         try:

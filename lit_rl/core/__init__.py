@@ -4,7 +4,7 @@ from lit_rl.core.batches import Cycle, Metrics, Obs, Rollout, Transitions
 from lit_rl.core.clock import Clock
 from lit_rl.core.contracts import Envs, Episode, Experience, Link, Resources, Step
 from lit_rl.core.seeds import Seeds
-from lit_rl.core.settings import Count, at_least, between, positive, whole
+from lit_rl.core.settings import Count, at_least, below_one, between, one_of, positive, whole
 from lit_rl.core.spec import ArraySpec, BoxActions, DiscreteActions, EnvSpec, ObsSpec
 
 __all__ = [
@@ -28,7 +28,9 @@ __all__ = [
     "Step",
     "Transitions",
     "at_least",
+    "below_one",
     "between",
+    "one_of",
     "positive",
     "whole",
 ]

@@ -31,20 +31,26 @@ def unwrap_factory(factory: Any) -> tuple[Any, dict[str, Any]]:
     return (factory.args[-1] if from_config else factory if factory.args else factory.func), factory.keywords
 
 
-def describe(value: Any) -> Any:
-    """Anything that cannot be described, such as a lambda, becomes a note that `revive` refuses."""
+def describe(value: Any, strict: bool = False) -> Any:
+    """A lambda or other object is an error if `strict`, or else becomes a note that `revive` refuses."""
     if isinstance(value, np.generic):
         return value.item()
     if type(value) in (bool, int, float, str, type(None)):
         return value
     if isinstance(value, list | tuple):
-        return [describe(item) for item in value]
+        return [describe(item, strict) for item in value]
     if isinstance(value, dict):
-        return {str(key): describe(item) for key, item in value.items()}
+        return {str(key): describe(item, strict) for key, item in value.items()}
     target, bound = unwrap_factory(value)
     if inspect.isclass(target):
-        return {"factory": f"{target.__module__}:{target.__qualname__}", "arguments": describe(bound)}
-    return {"not_described": getattr(target, "__qualname__", type(target).__qualname__)}
+        return {"factory": f"{target.__module__}:{target.__qualname__}", "arguments": describe(bound, strict)}
+    name = getattr(target, "__qualname__", type(target).__qualname__)
+    if strict:
+        raise SetupError(
+            f"A checkpoint could not rebuild {name}. "
+            "Give the policy's network as a class, or a functools.partial of one with plain arguments."
+        )
+    return {"not_described": name}
 
 
 def revive(description: Any, base: type) -> Any:
@@ -55,8 +61,7 @@ def revive(description: Any, base: type) -> Any:
         return description
     if description.keys() == {"not_described"}:
         raise SetupError(
-            f"{description['not_described']} cannot be rebuilt from a checkpoint. "
-            "Give networks as a class or a functools.partial of one, with plain arguments."
+            f"A setting of type {description['not_described']} cannot be rebuilt from a checkpoint."
         )
     if description.keys() != {"factory", "arguments"}:
         return {key: revive(item, base) for key, item in description.items()}

@@ -1,4 +1,4 @@
-"""The only code that compiles, captures, casts or reduces, and all use of less public torch and Lightning API."""
+"""The only code that compiles, captures, casts or reduces, or uses less public torch and Lightning API."""
 
 from lit_rl.engine.accelerator import CompileMode
 from lit_rl.engine.engine import Engine, accelerated

@@ -4,7 +4,7 @@ import os
 import shutil
 import time
 from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -21,9 +21,9 @@ from lit_rl.errors import RunError, SetupError, notices
 
 CompileMode = Literal["auto"] | bool
 
-# Calls that repay compiling: about 10 s against 1 ms an update, and 5 s against 50 µs an action.
-UPDATES_TO_REPAY = 10_000
-OTHER_CALLS_TO_REPAY = 100_000
+# Calls that repay compiling: about 15 s against 0.7 ms an update, and 7 s against 50 µs an action.
+UPDATES_TO_REPAY = 20_000
+OTHER_CALLS_TO_REPAY = 150_000
 MOST_RECOMPILATIONS = 2
 
 
@@ -46,7 +46,7 @@ class Accelerator:
         module: nn.Module,
         mode: CompileMode,
         clock: Clock,
-        precision: Callable[[], AbstractContextManager[Any]],
+        precision: Callable[[], Any],
         ranks: Ranks,
     ) -> None:
         self.module, self.mode, self.clock, self.precision = module, mode, clock, precision
@@ -67,6 +67,7 @@ class Accelerator:
             self._stay_eager("no C++ compiler was found")
 
     def run(self, name: str, function: Callable[..., Any], arguments: tuple[Any, ...]) -> Any:
+        inputs: list[Tensor]
         inputs, structure = optree.tree_flatten(arguments)  # type: ignore[arg-type]
         key = (name, *[tuple(tensor.shape) for tensor in inputs])
         routine = self.routines.get(key) or self._new_routine(key)
@@ -124,7 +125,7 @@ class Accelerator:
         self.choose_threads()
 
     def choose_threads(self) -> None:
-        """One, until there is large work: threads that meet after every tiny operation stall on a busy machine."""
+        """One, until there is large work: threads that meet after each tiny step stall on a busy machine."""
         wanted = self.threads if any(routine.is_large for routine in self.routines.values()) else 1
         if wanted != torch.get_num_threads():
             torch.set_num_threads(wanted)
@@ -147,12 +148,12 @@ class Accelerator:
         from lit_rl.engine.tracing import compile_whole
 
         try:
-            compiled = compile_whole(
-                self.precision()(function), inputs, self.threads if self.routines[key].is_large else 1
-            )  # type: ignore[operator]
+            threads = self.threads if self.routines[key].is_large else 1
+            compiled = compile_whole(self.precision()(function), inputs, threads)
             self.compiled[key] = CudaGraphed(compiled) if inputs[0].is_cuda else compiled
         except Exception as error:
-            cause = f"`{key[0]}` could not be compiled ({type(error).__name__}: {str(error).strip().partition(chr(10))[0]})"
+            first_line = str(error).strip().partition("\n")[0]
+            cause = f"`{key[0]}` could not be compiled ({type(error).__name__}: {first_line})"
             if self.mode is True:
                 raise RunError(f"{cause}. Use `--compile auto` or `false`.") from error
             self._stay_eager(cause)

@@ -77,8 +77,8 @@ class RankedCheckpointIO(TorchCheckpointIO):
         if "rank_files" in checkpoint:
             if (saved := checkpoint["lit_rl"]["world_size"]) != self.ranks.size:
                 raise SetupError(
-                    f"{path} was written by {saved} rank(s), each with its own envs and replay, and this run has "
-                    f"{self.ranks.size}. Resume it on {saved}, or start a new run from its best.ckpt."
+                    f"{path} was written by {saved} rank(s), each with its own envs and replay, and this "
+                    f"run has {self.ranks.size}. Resume it on {saved}, or start a new run from its best.ckpt."
                 )
             own_file = _rank_file(path, checkpoint["rank_files"], self.ranks.rank)
             if self.ranks.all(own_file.is_file()):

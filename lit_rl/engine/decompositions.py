@@ -19,8 +19,13 @@ def _thin_product(left: Tensor, right: Tensor) -> Any:
 
 
 def _product_and_bias(bias: Tensor, left: Tensor, right: Tensor, **factors: float) -> Any:
-    product = NotImplemented if factors else _thin_product(left, right)
-    return product if product is NotImplemented else product + bias
+    """On a CPU the stock form first copies the bias into every row; alone, it fuses with the activation."""
+    if factors or left.device.type != "cpu" or left.element_size() < 4:
+        return NotImplemented
+    product = _thin_product(left, right)
+    if product is NotImplemented:
+        product = torch.mm(left, right) if left.ndim == 2 else torch.bmm(left, right)
+    return product + bias
 
 
 def _adam(decoupled: bool) -> Callable[..., Any]:

@@ -56,7 +56,7 @@ class Engine:
 
     @contextmanager
     def cycle(self) -> Iterator[None]:
-        """Surrounds a cycle. Only accelerated methods run under autocast, so the rest keeps full precision."""
+        """Surrounds a cycle. Only accelerated methods run under autocast; the rest keeps full precision."""
         clock = self.accelerator.clock
         first_step = clock.env_steps
         self._keep_rates_in_tensors()
@@ -66,7 +66,7 @@ class Engine:
         self.accelerator.end_cycle(clock.env_steps - first_step)
 
     def minimize(self, loss: Tensor, optimizer: Optimizer, max_grad_norm: float | None = None) -> Any:
-        """One step on the mean gradient over ranks. Returns the gradient's norm, or None if it is not clipped.
+        """One step on the mean gradient over ranks. Returns its norm, or None if it is not clipped.
 
         Only the optimizer's own parameters are differentiated, so other networks need no freezing.
         """
@@ -125,7 +125,7 @@ class Engine:
             yield
 
     def _keep_rates_in_tensors(self) -> None:
-        """Moves a number that a schedule or callback has assigned to `group["lr"]` into the group's tensor."""
+        """Moves a number that a schedule or callback assigned to `group["lr"]` into the group's tensor."""
         for optimizer, index, rate in self._rates:
             group = optimizer.param_groups[index]
             if group["lr"] is not rate:

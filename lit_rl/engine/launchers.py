@@ -38,7 +38,7 @@ class SlurmTasks(SLURMEnvironment):
         """`detect_launch` has checked the layout."""
 
     def validate_settings(self, num_devices: int, num_nodes: int) -> None:
-        """The counts come from the job step, which may be smaller than the allocation that Lightning reads."""
+        """The counts come from the job step, which may be smaller than the whole allocation."""
 
     def world_size(self) -> int:
         return int(os.environ["SLURM_STEP_NUM_TASKS"])

@@ -19,14 +19,15 @@ def prepare_trainer(trainer: Trainer) -> tuple[Ranks, str]:
         raise SetupError(f"precision must be one of {', '.join(FLOAT_TYPES)}, not {trainer.precision}.")
     if (launch := detect_launch()) and launch.world_size != trainer.world_size:
         raise SetupError(
-            f"{launch.name} started {launch.world_size} processes, but the Trainer expects {trainer.world_size}. "
-            f"Give it devices={launch.devices} and num_nodes={launch.nodes}."
+            f"{launch.name} started {launch.world_size} processes, but the Trainer expects "
+            f"{trainer.world_size}. Give it devices={launch.devices} and num_nodes={launch.nodes}."
         )
     ensure_replicated(trainer)
-    ranks = Ranks(trainer.global_rank, trainer.world_size, trainer.strategy.root_device)
+    ranks = Ranks(trainer.global_rank, trainer.world_size, trainer.strategy.root_device, trainer.num_nodes)
     if type(trainer.strategy.checkpoint_io) in (TorchCheckpointIO, RankedCheckpointIO):
         trainer.strategy.checkpoint_io = RankedCheckpointIO(ranks)
-    trainer.log_every_n_steps = 1  # a cycle is many steps already
+    # A cycle is many steps already.
+    trainer.log_every_n_steps = 1  # type: ignore[attr-defined]
     if ranks.device.type == "cuda" and not torch.are_deterministic_algorithms_enabled():
         torch.set_float32_matmul_precision("high")  # TF32
     return ranks, FLOAT_TYPES[trainer.precision]

@@ -35,7 +35,7 @@ def large_products() -> Iterator[None]:
 
 @functools.cache
 def _onednn_is_faster_and_exact() -> bool:
-    cpu = getattr(torch.cpu, "get_capabilities", dict)()
+    cpu: dict[str, Any] = getattr(torch.cpu, "get_capabilities", dict)()
     if not ("AMD" in cpu.get("cpu_name", "") and cpu.get("avx512_f")):
         return False
     needs_every_bit = torch.full((256, 256), 1 + 2.0**-23, dtype=torch.float32)

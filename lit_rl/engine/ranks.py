@@ -39,7 +39,9 @@ class Ranks:
         cores: This rank's share of the cores that it may use.
     """
 
-    def __init__(self, rank: int = 0, size: int = 1, device: torch.device | None = None) -> None:
+    def __init__(
+        self, rank: int = 0, size: int = 1, device: torch.device | None = None, nodes: int = 1
+    ) -> None:
         self.rank, self.size = rank, size
         self.device = device or torch.device("cpu")
         process = psutil.Process()
@@ -51,7 +53,7 @@ class Ranks:
         self.on_node = len(neighbours)
         self.cores = max(1, len(cores) // sum(1 for their_cores in neighbours if their_cores & cores))
         self.close()
-        if size > 1 and self.device.type == "cpu" and all(self.gather(self.on_node == size)):
+        if size > 1 and nodes == 1 and self.device.type == "cpu":
             global _shared_sum
             _shared_sum = SharedSum.connect(rank, size, self.gather)
 

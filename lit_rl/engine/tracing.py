@@ -29,10 +29,13 @@ def compile_whole(function: Callable[..., Any], inputs: list[Tensor], threads: i
     trace = make_fx(flattened, DECOMPOSITIONS, tracing_mode="fake", _allow_non_fake_inputs=True)
     graph, state = _lift_state(trace(*inputs))
     on_cpu = inputs[0].device.type == "cpu"
+    # Loss scaling and unusual optimizer settings stay calls that only the Python wrapper can make.
+    needs_python = any(node.name.startswith(("_amp_", "_fused_")) for node in graph.graph.nodes)
     options = {
         "fallback_random": True,  # the same draws as an eager run, from the generator that checkpoints save
-        "cpp_wrapper": on_cpu,  # on a GPU, a CUDA graph removes the Python between kernels
+        "cpp_wrapper": on_cpu and not needs_python,  # on a GPU, a CUDA graph removes the Python instead
         "cpp.threads": threads,
+        "pattern_matcher": not on_cpu,  # it would undo our decompositions, and takes time
         "size_asserts": False,
     }
     with torch.no_grad():
@@ -49,7 +52,7 @@ def _lift_state(traced: fx.GraphModule) -> tuple[fx.GraphModule, list[Tensor]]:
     graph = fx.Graph()
     copies: dict[fx.Node, Any] = {}
     inputs: dict[int, fx.Node] = {}
-    state = []
+    state: list[Tensor] = []
     nodes = [node for node in traced.graph.nodes if getattr(node.target, "namespace", "") != "profiler"]
     for node in sorted(nodes, key=lambda node: node.op not in ("placeholder", "get_attr")):
         if node.op == "get_attr":

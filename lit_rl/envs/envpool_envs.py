@@ -73,7 +73,7 @@ class EnvpoolEnvs:
             # On Atari `terminated` may mark just a lost life.
             game_over = truncated | (info["terminated"] > 0 if self.is_atari else terminated)
             episodes = [self._finish(env, info) for env in ended.tolist() if game_over[env]]
-            # An ended env spends its next step on resetting. `reset` would also restart a game with lives left.
+            # An ended env spends its next step on resetting. `reset` would restart a game with lives left.
             first_obs = _stored(self.spec.obs, self.pool.step(actions[ended], ended)[0])
             obs = optree.tree_map(np.copy, next_obs)
             optree.tree_map_(lambda leaf, first: leaf.__setitem__(ended, first), obs, first_obs)

@@ -28,7 +28,7 @@ class EnvSource:
     episodic_life: bool = False
 
     def choose_backend(self, count: int, workers: int = 0) -> Backend:
-        """envpool for several envs; Gymnasium for one, where handing over to a thread costs more than it saves."""
+        """envpool for several envs; Gymnasium for one, where handing over to a thread only costs time."""
         if self.backend != "auto":
             return self.backend
         in_gymnasium = _gymnasium_can_make(self.env_id)

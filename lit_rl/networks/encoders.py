@@ -98,10 +98,14 @@ class NatureCNN(nn.Module):
         self.dense = nn.Sequential(nn.Linear(64 * rows * columns, self.width), nn.ReLU(inplace=True))
 
     def forward(self, image: Tensor) -> Tensor:
-        planes, height, width, colours = self.layout
+        planes, height, width, _ = self.layout
         rows, columns = height // 4, width // 4
         image = image.reshape(-1, *self.layout)[:, :, : 4 * rows, : 4 * columns]
-        blocks = image.reshape(-1, planes, rows, 4, columns, 4 * colours).permute(0, 2, 4, 1, 3, 5)
-        blocks = blocks.flatten(3) * self.scale
+        # Four neighbouring bytes stay together, so they move as one 32-bit number.
+        moved = image.contiguous().flatten(-2).view(torch.int32) if image.dtype == torch.uint8 else image
+        blocks = moved.reshape(len(image), planes, rows, 4, columns, -1).permute(0, 2, 4, 1, 3, 5)
+        blocks = (
+            blocks.flatten(3).contiguous().view(image.dtype).to(self.scale.dtype, copy=True).mul_(self.scale)
+        )
         features = self.convolutions(blocks.permute(0, 3, 1, 2))
         return self.dense(features.permute(0, 2, 3, 1).flatten(1))

@@ -57,7 +57,7 @@ class Policy(RemembersArguments, nn.Module):
     def description(self) -> dict[str, Any]:
         """How to build this policy again from its spec, as primitives."""
         settings = {name: value for name, value in self.arguments.items() if name != "spec"}
-        return describe(partial(type(self), **settings))
+        return describe(partial(type(self), **settings), strict=True)
 
 
 class StochasticPolicy(Policy):

@@ -6,7 +6,7 @@ from typing import Any
 
 from torch import Tensor, nn
 
-from lit_rl.optim import settings
+from lit_rl.core import between, positive
 from lit_rl.optim.forward_pass import ForwardPass
 
 Average = Callable[[list[Tensor]], list[Tensor]]
@@ -21,8 +21,8 @@ class Curvature(ABC):
     """
 
     def __init__(self, damping: float, subsample: float) -> None:
-        self.damping = settings.positive("damping", damping)
-        self.subsample = settings.fraction("subsample", subsample)
+        self.damping = positive("damping", damping)
+        self.subsample = between("subsample", positive("subsample", subsample), 0, 1)
 
     def layers(self, module: nn.Module) -> dict[str, nn.Module]:
         """Name the layers whose calls `solve` needs, or refuse the module with a `ValueError`."""

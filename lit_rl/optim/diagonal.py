@@ -2,7 +2,7 @@
 
 from torch import Tensor
 
-from lit_rl.optim import settings
+from lit_rl.core import below_one
 from lit_rl.optim.block import Block
 from lit_rl.optim.curvature import State
 from lit_rl.optim.layerwise import Layerwise, running_mean
@@ -19,7 +19,7 @@ class Diagonal(Layerwise):
 
     def __init__(self, damping: float = 0.01, decay: float = 0.5, subsample: float = 1.0) -> None:
         super().__init__(damping, subsample)
-        self.decay = settings.below_one("decay", decay)
+        self.decay = below_one("decay", decay)
 
     def solve_block(self, block: Block, state: State) -> Tensor:
         return block.gradient / (running_mean(state, "scales", block.diagonal(), self.decay) + self.damping)

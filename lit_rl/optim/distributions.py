@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.distributions import Categorical, Distribution, Independent, Normal, kl_divergence
 
-from lit_rl.optim import settings
+from lit_rl.core import one_of
 
 ValueFisher = Literal["mse", "gaussian"]
 
@@ -20,7 +20,7 @@ def value_distribution(value: Tensor, fisher: ValueFisher = "mse") -> Normal:
         fisher: `gaussian` is the Fisher of a unit Gaussian. `mse` is that of the squared error under
             unit noise, which is four times as large.
     """
-    settings.one_of("fisher", fisher, get_args(ValueFisher))
+    one_of("fisher", fisher, get_args(ValueFisher))
     return Normal(value, value.new_full((), 0.5 if fisher == "mse" else 1.0), validate_args=False)
 
 

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from lit_rl.optim import settings
+from lit_rl.core import below_one, whole
 from lit_rl.optim.block import Block
 from lit_rl.optim.curvature import State
 from lit_rl.optim.kronecker import divide_in_basis, eigendecompose
@@ -25,8 +25,8 @@ class EKFAC(Layerwise):
         self, damping: float = 0.01, decay: float = 0.0, refresh_every: int = 1, subsample: float = 1.0
     ) -> None:
         super().__init__(damping, subsample)
-        self.decay = settings.below_one("decay", decay)
-        self.refresh_every = settings.count("refresh_every", refresh_every)
+        self.decay = below_one("decay", decay)
+        self.refresh_every = whole("refresh_every", refresh_every)
 
     def solve_block(self, block: Block, state: State) -> Tensor:
         if state["step"] % self.refresh_every == 0:

@@ -3,8 +3,8 @@
 import torch
 from torch import Tensor
 
+from lit_rl.core import below_one, whole
 from lit_rl.functional.conjugate_gradient import conjugate_gradient
-from lit_rl.optim import settings
 from lit_rl.optim.curvature import Average, ByParameter, Curvature, State
 from lit_rl.optim.distributions import mean_kl, snapshot
 from lit_rl.optim.forward_pass import ForwardPass
@@ -27,8 +27,8 @@ class HessianFree(Curvature):
         self, damping: float = 0.1, iterations: int = 10, tolerance: float = 1e-5, subsample: float = 0.1
     ) -> None:
         super().__init__(damping, subsample)
-        self.iterations = settings.count("iterations", iterations)
-        self.tolerance = settings.below_one("tolerance", tolerance)
+        self.iterations = whole("iterations", iterations)
+        self.tolerance = below_one("tolerance", tolerance)
 
     def solve(
         self, forward: ForwardPass, gradients: ByParameter, state: State, average: Average

@@ -5,7 +5,7 @@ import math
 import torch
 from torch import Tensor
 
-from lit_rl.optim import settings
+from lit_rl.core import below_one, whole
 from lit_rl.optim.block import Block
 from lit_rl.optim.curvature import State
 from lit_rl.optim.kronecker import divide_in_basis, eigendecompose
@@ -26,8 +26,8 @@ class KFAC(Layerwise):
         self, damping: float = 0.01, decay: float = 0.5, refresh_every: int = 1, subsample: float = 1.0
     ) -> None:
         super().__init__(damping, subsample)
-        self.decay = settings.below_one("decay", decay)
-        self.refresh_every = settings.count("refresh_every", refresh_every)
+        self.decay = below_one("decay", decay)
+        self.refresh_every = whole("refresh_every", refresh_every)
 
     def solve_block(self, block: Block, state: State) -> Tensor:
         output_factor, input_factor = block.factors()

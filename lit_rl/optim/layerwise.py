@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.distributions import Normal
 
+from lit_rl.errors import SetupError
 from lit_rl.optim.block import Block
 from lit_rl.optim.curvature import Average, ByParameter, Curvature, State
 from lit_rl.optim.distributions import elementary
@@ -85,8 +86,8 @@ class Layerwise(Curvature):
                 return average([2 * squares / len(log_scale)])[0]
         raise self._refusal("the parameter 'log_std'", "it does not set the scale of a Normal")
 
-    def _refusal(self, subject: str, reason: str) -> ValueError:
-        return ValueError(
+    def _refusal(self, subject: str, reason: str) -> SetupError:
+        return SetupError(
             f"{type(self).__name__} cannot precondition {subject}: {reason}. Freeze it, or use HessianFree."
         )
 

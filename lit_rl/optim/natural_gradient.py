@@ -9,8 +9,8 @@ from torch import Tensor, nn
 from torch.distributions import Distribution
 from torch.utils._pytree import tree_map_only
 
+from lit_rl.core import at_least, one_of, positive
 from lit_rl.functional.line_search import Outcome, Trial
-from lit_rl.optim import settings
 from lit_rl.optim.curvature import Average, ByParameter, Curvature
 from lit_rl.optim.distributions import mean_kl, snapshot
 from lit_rl.optim.forward_pass import Fisher, ForwardPass
@@ -61,14 +61,14 @@ class NaturalGradient(torch.optim.Optimizer):
             raise TypeError(f"NaturalGradient takes the nn.Module itself, got {type(module).__name__}.")
         curvature.layers(module)  # An unsupported layer is refused now, not after the first rollout.
         defaults = {
-            "max_kl": settings.positive("max_kl", max_kl),
-            "weight_decay": settings.non_negative("weight_decay", weight_decay),
+            "max_kl": positive("max_kl", max_kl),
+            "weight_decay": at_least("weight_decay", weight_decay, 0),
             "curvature": type(curvature).__name__,
         }
         super().__init__(module.parameters(), defaults)
         self.module, self.curvature = module, curvature
         self.step_size = LineSearch() if step_size is None else step_size
-        self.fisher = settings.one_of("fisher", fisher, get_args(Fisher))
+        self.fisher = one_of("fisher", fisher, get_args(Fisher))
         self.average: Average = list
 
     def step(self, problem: Problem) -> dict[str, Tensor]:  # type: ignore[override]

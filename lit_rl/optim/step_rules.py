@@ -4,8 +4,8 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 
+from lit_rl.core import below_one, positive, whole
 from lit_rl.functional.line_search import Outcome, Trial, backtracking_line_search
-from lit_rl.optim import settings
 
 
 class StepRule(ABC):
@@ -26,7 +26,7 @@ class CappedStep(StepRule):
     """
 
     def __init__(self, cap: float = 0.1) -> None:
-        self.cap = settings.positive("cap", cap)
+        self.cap = positive("cap", cap)
 
     def choose(
         self, attempt: Callable[[float], Trial], kl_sized: float, slope: float, max_kl: float
@@ -50,9 +50,9 @@ class LineSearch(StepRule):
         self, check_kl: bool = False, tries: int = 10, shrink: float = 0.5, sufficient_decrease: float = 0.1
     ) -> None:
         self.check_kl = check_kl
-        self.tries = settings.count("tries", tries)
-        self.shrink = settings.below_one("shrink", settings.positive("shrink", shrink))
-        self.sufficient_decrease = settings.below_one("sufficient_decrease", sufficient_decrease)
+        self.tries = whole("tries", tries)
+        self.shrink = below_one("shrink", positive("shrink", shrink))
+        self.sufficient_decrease = below_one("sufficient_decrease", sufficient_decrease)
 
     def choose(
         self, attempt: Callable[[float], Trial], kl_sized: float, slope: float, max_kl: float

@@ -2,8 +2,8 @@
 
 from torch import Tensor
 
+from lit_rl.core import below_one, whole
 from lit_rl.functional.conjugate_gradient import conjugate_gradient
-from lit_rl.optim import settings
 from lit_rl.optim.block import Block
 from lit_rl.optim.curvature import State
 from lit_rl.optim.kronecker import divide_in_basis, eigendecompose
@@ -34,9 +34,9 @@ class TENGraD(Layerwise):
         subsample: float = 1.0,
     ) -> None:
         super().__init__(damping, subsample)
-        self.iterations = settings.count("iterations", iterations)
-        self.tolerance = settings.below_one("tolerance", tolerance)
-        self.refresh_every = settings.count("refresh_every", refresh_every)
+        self.iterations = whole("iterations", iterations)
+        self.tolerance = below_one("tolerance", tolerance)
+        self.refresh_every = whole("refresh_every", refresh_every)
 
     def solve_block(self, block: Block, state: State) -> Tensor:
         if state["step"] % self.refresh_every == 0:

@@ -1,0 +1,50 @@
+"""The memory of a full replay, and the pause and memory that saving it takes: python benchmarks/replay.py"""
+
+import resource
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import psutil
+from lightning.pytorch import Callback
+
+CASES = {"td3/mujoco": (1_000_000, 100), "dqn/atari": (100_000, 4)}  # transitions and envs
+
+
+class MeasureReplay(Callback):
+    def on_train_batch_end(self, trainer, algorithm, outputs, batch, batch_idx) -> None:
+        used = (algorithm.clock.env_steps, psutil.Process().memory_info().rss)
+        if batch_idx == 0:
+            self.first = used
+        if not algorithm.clock.finished:
+            return
+        per_step = (used[1] - self.first[1]) / (used[0] - self.first[0])
+        before, started = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss, time.perf_counter()
+        trainer.save_checkpoint(Path(trainer.default_root_dir, "measured.ckpt"))
+        seconds, after = time.perf_counter() - started, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+        print(f"  {len(algorithm.data.buffer):,} transitions: {per_step / 1e3:.2f} GB a million")
+        print(f"  saving: {seconds:.2f} s; peak memory from {before / 1024:.0f} to {after / 1024:.0f} MiB")
+
+
+if __name__ == "__main__":
+    for recipe, (steps, envs) in CASES.items():
+        with tempfile.TemporaryDirectory() as folder:
+            print(recipe, flush=True)
+            settings = {
+                "config": recipe,
+                "run_dir": folder,
+                "total_steps": steps,
+                "data.capacity": steps,
+                "data.random_steps": steps,  # random play fills the replay without any update
+                "data.num_envs": envs,
+                "eval_episodes": 0,
+                "trainer.enable_progress_bar": "false",
+                "trainer.enable_checkpointing": "false",
+                "trainer.callbacks+": "replay.MeasureReplay",
+            }
+            flags = [f"--{name}={value}" for name, value in settings.items()]
+            subprocess.run(
+                [sys.executable, "-m", "lit_rl", "fit", *flags], cwd=Path(__file__).parent, check=True
+            )

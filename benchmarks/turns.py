@@ -1,0 +1,116 @@
+"""Runs several training processes in turns, so that a drift in the machine's speed touches all alike.
+
+A contender trains for one turn, prints a `TURN` line, and waits for a line on its standard input.
+"""
+
+import json
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from dataclasses import dataclass, field
+from pathlib import Path
+
+HERE = Path(__file__).parent
+WARM_UP_TURNS = 2  # in which replays fill and graphs compile
+
+
+def end_turn(compile_seconds: float = 0.0) -> None:
+    print("TURN", compile_seconds, flush=True)
+    sys.stdin.readline()
+
+
+@dataclass
+class Contender:
+    name: str
+    command: list[str]
+    turn_steps: int
+    cores: set[int] | None = None
+    speeds: list[float] = field(default_factory=list)
+    seconds: float = 0.0
+    compile_seconds: float = 0.0
+    peak_bytes: int = 0
+
+    def start(self, folder: Path) -> None:
+        folder.mkdir()
+        self.log = folder / "stderr.txt"
+        paths = os.pathsep.join(
+            filter(None, [str(HERE), str(HERE.parent / "tests"), os.environ.get("PYTHONPATH")])
+        )
+        with self.log.open("w") as log:
+            self.process = subprocess.Popen(
+                [sys.executable, *self.command],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=log,
+                text=True,
+                cwd=folder,
+                env=os.environ | {"PYTHONPATH": paths, "TORCHINDUCTOR_CACHE_DIR": str(folder / "cold-cache")},
+                preexec_fn=(lambda: os.sched_setaffinity(0, self.cores)) if self.cores else None,
+            )
+        self.wait_for_turn()
+
+    def take_turn(self) -> None:
+        print(file=self.process.stdin, flush=True)
+        self.speeds.append(self.turn_steps / self.wait_for_turn())
+
+    def wait_for_turn(self) -> float:
+        started = time.perf_counter()
+        line = next((line for line in self.process.stdout if line.startswith("TURN")), None)
+        if line is None:
+            sys.exit(f"{self.name} failed:\n{self.log.read_text()[-3000:]}")
+        self.compile_seconds = float(line.split()[1])
+        self.seconds += (elapsed := time.perf_counter() - started)
+        return elapsed
+
+    def finish(self) -> None:
+        started = time.perf_counter()
+        self.process.stdin.close()
+        self.peak_bytes = os.wait4(self.process.pid, 0)[2].ru_maxrss * 1024
+        self.seconds += time.perf_counter() - started
+
+    @property
+    def steady(self) -> list[float]:
+        return self.speeds[WARM_UP_TURNS - 1 :]
+
+    def ratio_to(self, other: "Contender") -> float:
+        return statistics.median(
+            ours / theirs for ours, theirs in zip(self.steady, other.steady, strict=True)
+        )
+
+
+def lit_rl_contender(name: str, arguments: list[str], turn_steps: int, turns: int, **more) -> Contender:
+    """The real command, with its default loggers and callbacks; evaluation is no part of steady speed."""
+    callback = {"class_path": "take_turns.TakeTurns", "init_args": {"turn_steps": turn_steps}}
+    fixed = [f"--total_steps={turn_steps * (WARM_UP_TURNS + turns)}", "--eval_episodes=0"]
+    command = ["-m", "lit_rl", "fit", *arguments, *fixed, f"--trainer.callbacks+={json.dumps(callback)}"]
+    return Contender(name, command, turn_steps, **more)
+
+
+def race(contenders: list[Contender], turns: int) -> None:
+    with tempfile.TemporaryDirectory() as scratch:
+        for number, contender in enumerate(contenders):
+            contender.start(Path(scratch, str(number)))
+        for _ in range(WARM_UP_TURNS - 1 + turns):
+            for contender in contenders:
+                contender.take_turn()
+        for contender in contenders:
+            contender.finish()
+    print(f"  {'':24}{'steps/s':>9}{'peak MB':>9}{'compile s':>11}{'process s':>11}")
+    for each in contenders:
+        speed, megabytes = statistics.median(each.steady), each.peak_bytes / 1e6
+        print(f"  {each.name:24}{speed:9.0f}{megabytes:9.0f}{each.compile_seconds:11.1f}{each.seconds:11.1f}")
+
+
+def describe_machine() -> str:
+    import torch
+
+    from lit_rl.callbacks.summary import LIBRARIES, versions
+
+    cpu = getattr(torch.cpu, "get_capabilities", dict)().get("cpu_name", "CPU")
+    gpu = torch.cuda.get_device_name() if torch.cuda.is_available() else "no GPU"
+    found = versions((*LIBRARIES, "stable-baselines3", "sb3-contrib", "sbx-rl", "jax"))
+    listed = ", ".join(f"{name} {version}" for name, version in found.items())
+    return f"{len(os.sched_getaffinity(0))} cores of {cpu}, {gpu}; {listed}"

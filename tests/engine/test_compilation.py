@@ -1,0 +1,195 @@
+from functools import partial
+
+import pytest
+import torch
+from lightning.pytorch import Callback
+from lightning.pytorch.plugins.precision import MixedPrecision
+from torch import nn
+
+from lit_rl.datamodules import Prioritised
+from lit_rl.engine import accelerator, products
+from lit_rl.engine.tracing import compile_whole
+from lit_rl.errors import RunError, SetupError
+from lit_rl.networks import QNetwork
+from support.training import ALGORITHMS, Watch, fit, small_data
+
+ROUTINES = {
+    "ppo": {"_act", "advantages", "update"},
+    "npg": {"_act", "descend_critic"},
+    "td3": {"_act", "update_critics", "update_actor"},
+    "spiking": {"_act", "update_critics", "update_actor"},
+    "sac": {"_act", "learn"},
+    "dqn": {"_act", "update"},
+}
+
+
+def notices(caplog):
+    return [record.message for record in caplog.records if record.name == "lit_rl"]
+
+
+def compiled_names(module):
+    return {name for name, *_ in module.engine.accelerator.compiled}
+
+
+def train(name, compile, *callbacks, model=None, data=None, **trainer):
+    module, watch = ALGORITHMS[name](compile=compile, **model or {}), Watch()
+    fit(module, small_data(name, **data or {}), *callbacks, watch, **trainer)
+    losses = [{key: value for key, value in row.items() if key.startswith("train/")} for row in watch.seen]
+    return module, losses
+
+
+def assert_compiled_equals_eager(name, *callbacks, tolerance=1e-9, **settings):
+    (eager, eager_rows), (compiled, rows) = (
+        train(name, mode, *callbacks, **settings) for mode in (False, True)
+    )
+    torch.testing.assert_close(compiled.state_dict(), eager.state_dict(), rtol=tolerance, atol=tolerance)
+    assert rows == [pytest.approx(row, rel=100 * tolerance, abs=100 * tolerance) for row in eager_rows]
+    assert not compiled_names(eager)
+    return compiled
+
+
+@pytest.mark.parametrize("name", ALGORITHMS)
+def test_a_compiled_run_equals_an_eager_one(name):
+    data = {} if name in ("ppo", "npg") else {"prioritised": Prioritised(), "normaliser_block": 20}
+    compiled = assert_compiled_equals_eager(
+        name, precision="64-true", model={"normalise_obs": True}, data=data
+    )
+    assert compiled_names(compiled) == ROUTINES[name]
+    assert {parameter.dtype for parameter in compiled.parameters()} == {torch.float64}
+
+
+def test_a_compiled_convolutional_update_equals_an_eager_one_in_float32():
+    data = {"env_id": "Match-v0", "env_kwargs": {"obs": "image", "actions": "multi"}, "total_steps": 128}
+    model = {
+        "epochs": 1,
+        "learning_rate": 1e-5,
+        "adam_epsilon": 1e-3,
+        "clip_value": True,
+        "entropy_weight": 0.01,
+    }
+    assert "update" in compiled_names(
+        assert_compiled_equals_eager("ppo", model=model, data=data, tolerance=1e-5)
+    )
+
+
+@pytest.mark.parametrize("kind", [torch.optim.Adam, torch.optim.AdamW])
+def test_the_spelt_out_adam_step_equals_torchs(kind):
+    def descend(compile):
+        weight = torch.linspace(-1, 1, 40, dtype=torch.float64).requires_grad_()
+        optimizer = kind([weight], torch.tensor(0.125), weight_decay=0.25, fused=True)
+
+        def step(target):
+            (weight.grad,) = torch.autograd.grad((weight - target).pow(4).sum(), weight)
+            optimizer.step()
+            weight.grad = None
+            return weight.sum()
+
+        step(target := torch.ones(40, dtype=torch.float64))
+        step = compile_whole(step, [target], threads=1) if compile else step
+        return [step(target * number).item() for number in range(4)]
+
+    assert descend(True) == pytest.approx(descend(False), rel=1e-9)
+
+
+class Meddle(Callback):
+    def on_train_batch_start(self, trainer, algorithm, batch, batch_idx):
+        algorithm.optimizer.param_groups[0]["lr"] = 0.01 / (1 + batch_idx)
+        if batch_idx == 4:
+            algorithm.huber_threshold = 0.01
+
+
+def test_a_callbacks_changes_reach_the_compiled_update():
+    compiled = assert_compiled_equals_eager(
+        "dqn", Meddle(), precision="64-true", data={"random_steps": 100, "learning_starts": 40}
+    )
+    assert compiled_names(compiled) == {"update"}
+
+
+def test_a_network_with_hooks_runs_eagerly_so_that_they_are_called(caplog):
+    calls = []
+
+    class Hook(Callback):
+        def on_fit_start(self, trainer, algorithm):
+            algorithm.network_target.register_forward_hook(lambda *_: calls.append(1))
+
+    train("dqn", True, Hook())
+    assert len(calls) == 60
+    assert "hooks" in caplog.text
+
+
+class Branching(QNetwork):
+    def forward(self, obs):
+        return super().forward(obs if obs.sum() > 0 else -obs)
+
+
+def test_what_cannot_be_compiled_is_an_error_when_forced_and_one_line_under_auto(monkeypatch, caplog):
+    model = {"network": partial(Branching, hidden=(4,))}
+    with pytest.raises(RunError, match="`_act` could not be compiled"):
+        train("dqn", True, model=model)
+    monkeypatch.setattr(accelerator, "UPDATES_TO_REPAY", 20)
+    module, _ = train("dqn", "auto", model=model)
+    assert module.clock.finished
+    assert len(notices(caplog)) == 1
+    assert notices(caplog)[0].startswith("Running eagerly: `update` could not be compiled")
+
+
+def test_auto_says_in_one_line_that_a_short_budget_runs_eagerly(caplog):
+    module, _ = train("dqn", "auto")
+    assert not compiled_names(module)
+    assert notices(caplog) == ["Updates run eagerly: too few are left to repay compiling them."]
+
+
+def test_without_a_compiler_auto_runs_and_true_is_refused(monkeypatch, caplog):
+    monkeypatch.setenv("CXX", "no-such-compiler")
+    assert train("dqn", "auto")[0].clock.finished
+    assert notices(caplog) == ["Running eagerly: no C++ compiler was found."]
+    with pytest.raises(SetupError, match="no-such-compiler"):
+        train("dqn", True)
+
+
+def float16(scale):
+    """Lightning swaps `16-mixed` for bfloat16 on a CPU unless it is given the plugin itself."""
+    return [MixedPrecision("16-mixed", "cpu", torch.amp.GradScaler("cpu", init_scale=scale))]
+
+
+@pytest.mark.parametrize(("name", "compile"), [*((name, False) for name in ALGORITHMS), ("dqn", True)])
+def test_float16_skips_overflowing_steps_and_then_learns(name, compile):
+    data = {"env_id": "Match-v0", "env_kwargs": {"actions": "discrete" if name == "dqn" else "continuous"}}
+    module, _ = train(name, compile, data=data, plugins=float16(2.0**22))
+    optimizer = module.trainer.optimizers[-1 if name != "sac" else 1]
+    steps = next(iter(optimizer.state.values()))["step"]
+    assert 0 < steps < (12 if name == "npg" else module.clock.updates)
+    assert module.engine.scaler.get_scale() < 2.0**22
+    assert all(parameter.isfinite().all() for parameter in module.parameters())
+    assert bool(compiled_names(module)) == compile
+
+
+def test_bf16_lowers_hidden_layers_when_acting_and_learning_alike():
+    seen = set()
+
+    class Probe(nn.ReLU):
+        def forward(self, features):
+            seen.add((len(features), features.dtype))
+            return super().forward(features)
+
+    train(
+        "dqn",
+        False,
+        model={"network": partial(QNetwork, hidden=(4,), activation=Probe)},
+        precision="bf16-mixed",
+    )
+    assert seen == {(1, torch.bfloat16), (32, torch.bfloat16)}
+
+
+def test_weights_in_half_precision_are_refused():
+    with pytest.raises(SetupError, match="precision must be one of"):
+        train("dqn", False, precision="bf16-true")
+
+
+def test_large_products_keep_float32_precision_and_leave_no_setting_behind():
+    left, right = torch.randn(2, 2, 300, 300)
+    before = torch.backends.mkldnn.matmul.fp32_precision
+    with products.large_products():
+        product = left @ right
+    assert (product - left.double() @ right.double()).abs().max() < 1e-3  # bfloat16 would be off by 0.2
+    assert torch.backends.mkldnn.matmul.fp32_precision == before

@@ -1,0 +1,51 @@
+from functools import partial
+
+import pytest
+import torch
+
+from lit_rl.engine.cuda_graphs import CudaGraphed
+from lit_rl.networks import ActorCritic
+from support.training import ALGORITHMS, Watch, fit, small_data
+
+pytestmark = pytest.mark.gpu
+ON_GPU = {"accelerator": "cuda", "devices": 1}
+
+
+def test_each_call_of_a_graph_does_its_work_once_and_keeps_its_own_output():
+    total = torch.zeros((), device="cuda")
+    graphed = CudaGraphed(lambda step: total.add_(step) * 1)
+    outputs = [graphed(torch.tensor(float(step), device="cuda")) for step in range(1, 7)]
+    assert [output.item() for output in outputs] == [1, 3, 6, 10, 15, 21]
+
+
+@pytest.mark.parametrize("name", ALGORITHMS)
+def test_a_captured_run_equals_an_eager_one(name):
+    eager, captured = (ALGORITHMS[name](compile=mode) for mode in (False, True))
+    for module in (eager, captured):
+        fit(module, small_data(name), precision="64-true", **ON_GPU)
+    assert any(graphed.inputs for graphed in captured.engine.accelerator.compiled.values())
+    torch.testing.assert_close(captured.state_dict(), eager.state_dict(), rtol=1e-5, atol=1e-5)
+
+
+@pytest.mark.parametrize("precision", ["bf16-mixed", "16-mixed"])
+@pytest.mark.parametrize("name", ALGORITHMS)
+def test_mixed_precision_is_captured(name, precision):
+    watch = Watch(lambda algorithm, cycle: torch.nn.utils.parameters_to_vector(algorithm.policy.parameters()))
+    data = small_data(name, "Match-v0", env_kwargs={"actions": "discrete" if name == "dqn" else "continuous"})
+    fit(ALGORITHMS[name](compile=True), data, watch, precision=precision, **ON_GPU)
+    assert watch.seen[-1].isfinite().all()
+    assert not torch.equal(watch.seen[0], watch.seen[-1])
+
+
+def test_captured_acting_keeps_its_spread_and_follows_new_weights():
+    def sample(algorithm, cycle):
+        obs, bias = torch.zeros(1, 2, device="cuda"), algorithm.policy.network.actor.layers[-1].layer.bias
+        before = torch.cat([algorithm.explore(obs)[0] for _ in range(1000)])
+        bias.data += 5
+        return before, torch.cat([algorithm.explore(obs)[0] for _ in range(1000)])
+
+    module, watch = ALGORITHMS["ppo"](network=partial(ActorCritic, hidden=()), compile=True), Watch(sample)
+    fit(module, small_data("ppo", total_steps=64), watch, **ON_GPU)
+    ((before, after),) = watch.seen
+    assert before.std().item() == pytest.approx(1, abs=0.1)
+    assert (after - before).mean().item() == pytest.approx(5, abs=0.2)

@@ -1,0 +1,1 @@
+"""Toy envs, references and helpers that the tests share."""
