@@ -1,4 +1,5 @@
 import os
+import shutil
 
 import pytest
 import torch
@@ -19,6 +20,8 @@ settings.load_profile("quick")
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") and not torch.cuda.is_available():
         pytest.skip("needs CUDA")
+    if item.get_closest_marker("compiles") and not shutil.which("g++"):
+        pytest.skip("needs a C++ compiler")
 
 
 @pytest.fixture(autouse=True)

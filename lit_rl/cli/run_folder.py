@@ -3,6 +3,7 @@
 import hashlib
 import os
 import re
+import shutil
 import time
 import uuid
 from collections.abc import Iterator
@@ -42,6 +43,7 @@ class RunFolder:
     def claim(self) -> None:
         """The system releases the lock when this process ends, however it ends."""
         try:
+            self.is_ours = not self.path.exists()
             self.path.mkdir(parents=True, exist_ok=True)
             self.lock.acquire()
         except filelock.Timeout:
@@ -55,10 +57,9 @@ class RunFolder:
             raise SetupError(f"{self.path} holds a run whose last.ckpt is gone. Choose another --run_dir.")
 
     def release(self) -> None:
+        if self.is_ours and not self.config.exists():  # we made it, and the run never started
+            shutil.rmtree(self.path, ignore_errors=True)
         self.lock.release()
-        if [path.name for path in self.path.iterdir()] in ([], [".lock"]):  # the run never started
-            (self.path / ".lock").unlink(missing_ok=True)
-            self.path.rmdir()
 
     def check_fits(self, saved: str, given: str) -> None:
         before, after = (dict(_flatten(yaml.safe_load(config))) for config in (saved, given))

@@ -1,6 +1,7 @@
 """The settings of `lit-rl fit`: its LightningCLI parser, and what is built from them."""
 
 import argparse
+import json
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -128,9 +129,9 @@ def complete_arguments(arguments: list[str]) -> list[str]:
 
 def _read(config: Path) -> dict[str, Any]:
     try:
-        settings = yaml.safe_load(config.read_text(encoding="utf-8-sig"))
-    except (UnicodeDecodeError, yaml.YAMLError, OSError) as error:
-        raise SetupError(f"{config} cannot be read as UTF-8 YAML: {error}") from error
+        settings = (json.loads if config.suffix == ".json" else yaml.safe_load)(config.read_text("utf-8-sig"))
+    except (ValueError, yaml.YAMLError, OSError) as error:
+        raise SetupError(f"{config} cannot be read as UTF-8 YAML or JSON: {error}") from error
     if not isinstance(settings, dict):
         raise SetupError(f"{config} holds no settings.")
     return settings

@@ -13,6 +13,7 @@ from lit_rl.errors import RunError, SetupError
 from lit_rl.networks import QNetwork
 from support.training import ALGORITHMS, Watch, fit, small_data
 
+pytestmark = pytest.mark.compiles
 ROUTINES = {
     "ppo": {"_act", "advantages", "update"},
     "npg": {"_act", "descend_critic"},

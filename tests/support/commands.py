@@ -44,6 +44,7 @@ def small(recipe, run_dir="run", total_steps=240, **flags):
         "data.num_envs": 2,
         "eval_episodes": 3,
         "carbon": False,
+        "compile": False,
         "trainer.accelerator": "cpu",
         "trainer.enable_progress_bar": False,
     }
@@ -61,7 +62,7 @@ def as_flags(settings):
     ]
 
 
-def callback(name, **arguments):
+def callback(name, /, **arguments):
     return as_flags(
         {"trainer.callbacks+": {"class_path": f"support.commands.{name}", "init_args": arguments}}
     )

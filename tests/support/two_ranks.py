@@ -1,6 +1,7 @@
 """Run by torchrun on two ranks: does all the training for `test_ranks.py` in one launch."""
 
 import os
+import shutil
 from contextlib import contextmanager
 from copy import deepcopy
 from functools import partial
@@ -12,9 +13,9 @@ from lit_rl.optim import EKFAC, KFAC, Diagonal, HessianFree, NaturalGradient, TE
 from support.commands import RECIPES, callback, lit_rl, small
 from support.training import ALGORITHMS, fit, small_data
 
-RUNS = {recipe.replace("/", "-"): (recipe, {}) for recipe in RECIPES} | {
-    "compiled": ("dqn/cartpole", {"compile": True})
-}
+RUNS = {recipe.replace("/", "-"): (recipe, {}) for recipe in RECIPES}
+if shutil.which("g++"):
+    RUNS["compiled"] = ("dqn/cartpole", {"compile": True})
 UPDATES = {name: (name, {}) for name in ("td3", "spiking", "sac", "dqn")}
 UPDATES["ppo"] = ("ppo", {"minibatch_size": 999, "normalise_rewards": True})
 for curvature in (HessianFree, Diagonal, KFAC, EKFAC, TENGraD):

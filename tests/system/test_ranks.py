@@ -89,7 +89,7 @@ def test_trainer_devices_starts_the_ranks_which_share_one_new_folder_and_one_met
     assert code == 0, output
     (run,) = Path("runs").iterdir()
     assert (summary(run)["world_size"], summary(run)["energy_kwh"]) == (2, 1)
-    assert len(output.splitlines()) == 2, output  # the folder, and that updates run eagerly
+    assert len(output.splitlines()) == 1, output
 
 
 @pytest.mark.parametrize("victim", [0, 1])
