@@ -78,18 +78,8 @@ def test_a_time_limit_saves_and_requeues_but_scancel_only_saves(command, state):
 
 
 def test_mpirun_trains_one_run():
-    mpirun = [
-        "mpirun",
-        "-n",
-        "2",
-        "--allow-run-as-root",
-        "--oversubscribe",
-        "--bind-to",
-        "none",
-        "--mca",
-        "btl",
-        "self,vader",
-    ]
+    mpirun = ["mpirun", "-n", "2", "--allow-run-as-root", "--oversubscribe", "--bind-to", "none"]
+    mpirun += ["--mca", "btl", "self,vader", "--mca", "oob_tcp_if_include", "lo"]
     output_of(*mpirun, *LIT_RL, *small("sac/pendulum", None))
     (run,) = Path("runs").iterdir()
     assert (summary(run)["world_size"], summary(run)["env_steps"]) == (2, 240)
