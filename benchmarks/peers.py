@@ -62,7 +62,7 @@ def off_policy(model: dict, data: dict) -> dict:
     }
 
 
-def ppo(model: dict, data: dict, env: VecEnv, is_jax: bool) -> dict:
+def ppo(model: dict, data: dict, env: VecEnv) -> dict:
     takes_images = len(env.observation_space.shape) == 3
     return on_policy(model, data) | {
         "policy": "CnnPolicy" if takes_images else "MlpPolicy",
@@ -78,7 +78,7 @@ def ppo(model: dict, data: dict, env: VecEnv, is_jax: bool) -> dict:
     }
 
 
-def trpo(model: dict, data: dict, env: VecEnv, is_jax: bool) -> dict:
+def trpo(model: dict, data: dict, env: VecEnv) -> dict:
     optimizer = model["policy_optimizer"]["init_args"]
     curvature = optimizer["curvature"]["init_args"]
     return on_policy(model, data) | {
@@ -93,7 +93,7 @@ def trpo(model: dict, data: dict, env: VecEnv, is_jax: bool) -> dict:
     }
 
 
-def td3(model: dict, data: dict, env: VecEnv, is_jax: bool) -> dict:
+def td3(model: dict, data: dict, env: VecEnv) -> dict:
     zeros = np.zeros(env.action_space.shape)
     return off_policy(model, data) | {
         "policy_kwargs": {"net_arch": hidden(model["critics"])},
@@ -103,18 +103,17 @@ def td3(model: dict, data: dict, env: VecEnv, is_jax: bool) -> dict:
     }
 
 
-def sac(model: dict, data: dict, env: VecEnv, is_jax: bool) -> dict:
+def sac(model: dict, data: dict, env: VecEnv) -> dict:
     return off_policy(model, data) | {
         "policy_kwargs": {"net_arch": hidden(model["critics"])},
         "learning_rate": model["critic_learning_rate"],
     }
 
 
-def dqn(model: dict, data: dict, env: VecEnv, is_jax: bool) -> dict:
+def dqn(model: dict, data: dict, env: VecEnv) -> dict:
     """Neither peer has the Double target, which saves them a forward pass."""
-    widths = hidden(model["network"])
     return off_policy(model, data) | {
-        "policy_kwargs": {"n_units": widths[0]} if is_jax else {"net_arch": widths},
+        "policy_kwargs": {"net_arch": hidden(model["network"])},
         "learning_rate": model["learning_rate"],
         "target_update_interval": round(model["target_period"] / data["updates_per_step"]),
         "exploration_fraction": model["epsilon_fraction"],
@@ -139,9 +138,7 @@ def main(library: str, config: dict, turn_steps: int, turns: int) -> None:
             env, norm_obs=model["normalise_obs"], norm_reward=model.get("normalise_rewards", False)
         )
     translate = {"PPO": ppo, "TRPO": trpo, "TD3": td3, "SAC": sac, "DQN": dqn}[name]
-    settings = {"policy": "MlpPolicy", "gamma": model["discount"]} | translate(
-        model, data, env, library == "sbx"
-    )
+    settings = {"policy": "MlpPolicy", "gamma": model["discount"]} | translate(model, data, env)
     agent = getattr(importlib.import_module(library), name)(env=env, **settings)
     for turn in range(turns):
         agent.learn(turn_steps, reset_num_timesteps=turn == 0)

@@ -10,6 +10,7 @@ import torch
 from lightning.pytorch import LightningDataModule
 
 from lit_rl.core import Clock, Count, Cycle, Envs, EnvSpec, Episode, Link, Resources, Step, whole
+from lit_rl.core.batches import to_tensors
 from lit_rl.core.descriptions import describe
 from lit_rl.envs import Backend, EnvSource
 from lit_rl.errors import SetupError, notices
@@ -99,16 +100,7 @@ class EnvDataModule(LightningDataModule):
         return step._replace(reward=np.sign(step.reward)) if self.clip_rewards else step
 
     def to_tensors(self, arrays: Any) -> Any:
-        """On the device, with real numbers in the run's float type."""
-        device, float_type = self.resources.device, self.resources.float_type
-
-        def to_tensor(array: np.ndarray) -> torch.Tensor:
-            tensor = torch.from_numpy(
-                array.astype(float_type, copy=False) if array.dtype.kind == "f" else array
-            )
-            return tensor if device.type == "cpu" else tensor.to(device)
-
-        return optree.tree_map(to_tensor, arrays)
+        return to_tensors(arrays, self.resources.device)
 
     def take_episodes(self) -> list[Episode]:
         episodes, self.episodes = self.episodes, []

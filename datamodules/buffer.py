@@ -24,7 +24,8 @@ class ReplayBuffer:
         self.action = np.zeros((self.capacity, *action_shape), action_type)
         self.reward = np.zeros(self.capacity, float_type)
         self.terminated = np.zeros(self.capacity, bool)
-        self.ended = np.zeros(self.capacity, bool)  # the env's next transition does not follow from this one
+        self.followed = np.zeros(self.capacity, bool)  # the env's next transition is stored, and continues it
+        self.ongoing = np.zeros(envs, bool)  # the env's newest transition will be continued
 
     @staticmethod
     def bytes_per_step(spec: EnvSpec, float_type: str) -> float:
@@ -40,18 +41,20 @@ class ReplayBuffer:
         return np.arange((self.time - steps) * self.envs, self.time * self.envs) % self.capacity
 
     def add(self, obs: Any, action: np.ndarray, step: Step) -> None:
-        fresh = self.ended[self._last_row()].nonzero()[0].tolist() if self.time else list(range(self.envs))
-        leaves = zip(self.stores, optree.tree_leaves(obs), optree.tree_leaves(step.next_obs), strict=True)
-        for store, before, after in leaves:
+        fresh = [env for env, ongoing in enumerate(self.ongoing.tolist()) if not ongoing]
+        flatten = self.structure.flatten_up_to
+        for store, before, after in zip(self.stores, flatten(obs), flatten(step.next_obs), strict=True):
             store.add(self.time, before, after, fresh)
+        self.followed[self._last_row()] = self.ongoing
         self.time += 1
         newest = self._last_row()
         self.action[newest], self.reward[newest] = action, step.reward
-        self.terminated[newest], self.ended[newest] = step.terminated, step.terminated | step.truncated
+        self.terminated[newest], self.followed[newest] = step.terminated, False
+        self.ongoing = ~(step.terminated | step.truncated)
 
     def cut_episodes(self) -> None:
         """Marks the newest steps as truncated, for when the envs have been restarted."""
-        self.ended[self._last_row()] = True
+        self.ongoing[:] = False
 
     def obs(self, index: np.ndarray) -> Any:
         return self.structure.unflatten([store.obs(index) for store in self.stores])
@@ -61,10 +64,10 @@ class ReplayBuffer:
         last, reward = index, self.reward[index]
         discounts = np.full(len(index), discount, self.reward.dtype)
         for _ in range(steps - 1):
-            goes_on = ~self.ended[last] & (last // self.envs != (self.time - 1) % self.rows)
-            last = np.where(goes_on, (last + self.envs) % self.capacity, last)
-            reward = np.where(goes_on, reward + discounts * self.reward[last], reward)
-            discounts = np.where(goes_on, discounts * discount, discounts)
+            goes_on = self.followed[last]
+            last = (last + self.envs * goes_on) % self.capacity
+            reward += goes_on * discounts * self.reward[last]
+            np.multiply(discounts, discount, out=discounts, where=goes_on)
         next_obs = self.structure.unflatten([store.next_obs(last) for store in self.stores])
         return (
             self.obs(index),
@@ -92,9 +95,8 @@ class ReplayBuffer:
         return slice(first, first + self.envs)
 
     def _columns(self) -> dict[str, np.ndarray]:
-        return {
-            name: getattr(self, name)[: len(self)] for name in ("action", "reward", "terminated", "ended")
-        }
+        names = ("action", "reward", "terminated", "followed")
+        return {name: getattr(self, name)[: len(self)] for name in names} | {"ongoing": self.ongoing}
 
 
 def _action_layout(spec: EnvSpec, float_type: str) -> tuple[tuple[int, ...], str]:

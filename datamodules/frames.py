@@ -27,15 +27,17 @@ class FrameStore:
         self.obs_slots, self.next_slots = (np.zeros((rows * envs, self.depth), np.int32) for _ in range(2))
         self.current = np.zeros((envs, self.depth), np.int32)
         self.spares: deque[tuple[int, int]] = deque()  # the time of last use and the slot, oldest first
-        self._offsets = np.arange(envs)
+        self._ring_slots = np.arange(self.ring, dtype=np.int32)
 
     @staticmethod
     def bytes_per_step(spec: ArraySpec) -> float:
-        return (1 + SPARE_SHARE) * spec.size / spec.frames * np.dtype(spec.dtype).itemsize + 8 * spec.frames
+        return (
+            (1 + SPARE_SHARE) * spec.size / spec.frames * np.dtype(spec.dtype).itemsize + 8 * spec.frames + 4
+        )
 
     def add(self, time: int, obs: np.ndarray, next_obs: np.ndarray, fresh: list[int]) -> None:
         """`fresh` lists the envs whose `obs` is not the `next_obs` of their previous step."""
-        before, after = (stack.reshape(self.envs, self.depth, -1) for stack in (obs, next_obs))
+        before, after = obs.reshape(self.envs, self.depth, -1), next_obs.reshape(self.envs, self.depth, -1)
         for env in fresh:
             self.current[env] = self._place(time, before[env], self.current[env])
         row, first = time % self.rows * self.envs, time % self.lifetime * self.envs
@@ -45,7 +47,7 @@ class FrameStore:
             self.current[:, :-1] = self.current[:, 1:]
             for env in (after[:, :-1] != before[:, 1:]).any(axis=(1, 2)).nonzero()[0]:
                 self.current[env, :-1] = self._place_anew(time, after[env, :-1])
-        self.current[:, -1] = first + self._offsets
+        self.current[:, -1] = self._ring_slots[first : first + self.envs]
         self.next_slots[row : row + self.envs] = self.current
 
     def obs(self, index: np.ndarray) -> np.ndarray:

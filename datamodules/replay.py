@@ -136,6 +136,7 @@ class ReplayDataModule(EnvDataModule):
             )
         else:
             self._index, weight = self.priorities.sample(self.random, self.batch_size, self.clock.progress)
+            weight = weight.astype(self.resources.float_type)
         fields = self.buffer.gather(self._index, self.n_step, self.link.discount)
         return Transitions._make(self.to_tensors((*fields, weight)))
 

@@ -32,7 +32,7 @@ class RolloutDataModule(EnvDataModule):
         carried = (
             rank_state["carried_return"].numpy() if rank_state and self.restored else np.zeros(self.num_envs)
         )
-        self.carried_return: Tensor = self.to_tensors(carried.copy())
+        self.carried_return: Tensor = self.to_tensors(carried.astype(self.resources.float_type))
 
     def rank_state(self) -> dict[str, Any]:
         return super().rank_state() | {"carried_return": self.carried_return.cpu()}
@@ -62,6 +62,7 @@ class RolloutDataModule(EnvDataModule):
             notes.append(note)
         columns = self.to_tensors(optree.tree_map(lambda *rows: np.array(rows), *played))
         obs, action, reward, next_obs, terminated, truncated = columns
+        reward = reward.to(self.carried_return.dtype)
         running_return = self._running_return(reward, terminated | truncated)
         stacked_notes = {name: torch.stack([note[name] for note in notes]) for name in notes[0]}
         return Rollout(obs, action, reward, next_obs, terminated, truncated, running_return, stacked_notes)

@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from typing import Any, ClassVar
 
 import numpy as np
-import optree
 import torch
 from torch import Tensor, nn
 
@@ -24,6 +23,7 @@ from lit_rl.core import (
     one_of,
     positive,
 )
+from lit_rl.core.batches import to_tensors
 from lit_rl.core.descriptions import RemembersArguments, describe
 from lit_rl.engine import CompileMode, Engine, accelerated
 from lit_rl.engine.loop_counters import advance_global_step, log_against
@@ -144,9 +144,8 @@ class Algorithm(RemembersArguments, Resumable):
         return acted
 
     def _explore_arrays(self, obs: Any) -> tuple[np.ndarray, dict[str, Tensor]]:
-        device = self.engine.device
-        action, notes = self.explore(optree.tree_map(lambda leaf: torch.from_numpy(leaf).to(device), obs))
-        return action.cpu().numpy(), notes
+        action, notes = self.explore(to_tensors(obs, self.engine.device))
+        return action.numpy(force=True), notes
 
     def _observe(self, obs: Obs) -> None:
         assert isinstance(self.policy.normaliser, ObsNormaliser)

@@ -84,7 +84,7 @@ class DQN(Algorithm):
         return self.optimizer
 
     def explore(self, obs: Obs) -> tuple[Tensor, dict[str, Tensor]]:
-        self.policy.epsilon.fill_(self.epsilon)
+        self.policy.set_epsilon(self.epsilon)
         return super().explore(obs)
 
     def learn(self, batch: Transitions) -> Metrics:

@@ -49,6 +49,7 @@ class PPO(Algorithm):
     """
 
     learns_from = Rollout
+    policy: ActorCriticPolicy
 
     def __init__(
         self,
@@ -111,15 +112,18 @@ class PPO(Algorithm):
 
     @torch.no_grad()
     def prepare(self, rollout: Rollout) -> Samples:
-        reward, value = rollout.reward, rollout.notes["value"]
+        obs, action = flatten_steps((rollout.obs, rollout.action))
+        notes = flatten_steps(rollout.notes) or self.take_notes(obs, action)
+        reward, value = rollout.reward, notes["value"].view_as(rollout.reward)
         if self.reward_scaler is not None:
             reward = self.reward_scaler(reward, rollout.running_return, self.engine.moments)
         next_value = next_values(rollout, value, lambda obs: self.policy(obs)[1])
         advantage = self.advantages(reward, value, next_value, rollout.terminated, rollout.truncated)
-        log_prob = rollout.notes["log_prob"]
-        return flatten_steps(
-            Samples(rollout.obs, rollout.action, log_prob, value, advantage, advantage + value)
-        )
+        return Samples(obs, action, notes["log_prob"], *flatten_steps((value, advantage, advantage + value)))
+
+    @accelerated
+    def take_notes(self, obs: Obs, action: Tensor) -> dict[str, Tensor]:
+        return self.policy.take_notes(obs, action)[1]
 
     @accelerated
     def advantages(

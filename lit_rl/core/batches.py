@@ -3,6 +3,9 @@
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple, TypeAlias
 
+import numpy as np
+import optree
+import torch
 from torch import Tensor
 
 Obs: TypeAlias = Any  # a tensor, or nested dicts of tensors
@@ -32,6 +35,13 @@ class Transitions(NamedTuple):
     terminated: Tensor
     discount: Tensor  # γ to the power of the steps spanned
     weight: Tensor  # corrects for prioritised sampling; otherwise 1
+
+
+def to_tensors(arrays: Any, device: torch.device) -> Any:
+    """An array, or a nest of them, as tensors on the device. On a CPU they share the arrays' memory."""
+    if isinstance(arrays, np.ndarray):
+        return torch.from_numpy(arrays).to(device)
+    return optree.tree_map(lambda leaf: torch.from_numpy(leaf).to(device), arrays)
 
 
 class Cycle:

@@ -82,7 +82,9 @@ class Accelerator:
             self.minimized = False
             with self.precision():
                 outputs = function(*arguments)
-            routine.learns = self.minimized
+            if self.minimized and not routine.learns:
+                routine.learns = True
+                self.choose_threads()
             return optree.tree_map(Tensor.detach, outputs) if torch.is_grad_enabled() else outputs
 
     def start_cycle(self) -> None:
@@ -125,8 +127,8 @@ class Accelerator:
         self.choose_threads()
 
     def choose_threads(self) -> None:
-        """One, until there is large work: threads that meet after each tiny step stall on a busy machine."""
-        wanted = self.threads if any(routine.is_large for routine in self.routines.values()) else 1
+        """One, until an update is large: threads that meet after each tiny step stall on a busy machine."""
+        wanted = self.threads if any(each.is_large and each.learns for each in self.routines.values()) else 1
         if wanted != torch.get_num_threads():
             torch.set_num_threads(wanted)
 
@@ -136,7 +138,6 @@ class Accelerator:
             is_large=rows > 1 and rows * self.largest_weight > LARGE_PRODUCT
         )
         routine.compile = self._is_forced(key)
-        self.choose_threads()
         return routine
 
     def _is_forced(self, key: tuple[Any, ...]) -> bool:

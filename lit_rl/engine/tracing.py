@@ -40,6 +40,8 @@ def compile_whole(function: Callable[..., Any], inputs: list[Tensor], threads: i
     }
     with torch.no_grad():
         compiled: Any = torch._inductor.compile(graph, [*inputs, *state], options)
+    # Its outer wrapper only switches off Dynamo, which is not running, at a cost of microseconds a call.
+    compiled = getattr(compiled, "_torchdynamo_orig_callable", compiled)
 
     def run(*inputs: Tensor) -> Any:
         return structure.unflatten(compiled(*inputs, *state))

@@ -109,6 +109,11 @@ class ActorCritic(nn.Module):
         self.critic = mlp(encoder.width, encoder.hidden_layers(hidden), 1, activation)
         initialise_orthogonally(self.critic, last_gain=1.0)
 
+    @property
+    def separate_actor(self) -> nn.Module | None:
+        """The actor, unless it shares layers with the critic."""
+        return None if self.actor.encoder.has_images else self.actor
+
     def forward(self, obs: Obs) -> tuple[Distribution, Tensor]:
         features = self.actor.encoder(obs)
         return self.actor.head(self.actor.layers(features)), self.critic(features).squeeze(-1)

@@ -26,6 +26,7 @@ class Encoder(nn.Module):
         ]
         self.parts = nn.ModuleList(parts)
         self.width: int = sum(part.width for part in parts)
+        self.has_images = any(leaf.is_image for leaf in leaves)
         self.only_images = all(leaf.is_image for leaf in leaves)
 
     def forward(self, obs: Obs) -> Tensor:

@@ -5,11 +5,11 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-import optree
 import torch
 from torch import Tensor, nn
 
 from lit_rl.core import EnvSpec, Obs
+from lit_rl.core.batches import to_tensors
 from lit_rl.core.descriptions import RemembersArguments, describe
 from lit_rl.core.spec import stack_observations
 from lit_rl.functional.distributions import draw, perturb
@@ -47,8 +47,7 @@ class Policy(RemembersArguments, nn.Module):
     @torch.no_grad()
     def greedy_array(self, obs: Any) -> np.ndarray:
         """`greedy` on NumPy arrays."""
-        device = next(self.parameters()).device
-        return self.greedy(optree.tree_map(lambda leaf: torch.from_numpy(leaf).to(device), obs)).cpu().numpy()
+        return self.greedy(to_tensors(obs, next(self.parameters()).device)).numpy(force=True)
 
     def act(self, obs: Any) -> Any:
         """The env-ready greedy action for one observation as the env gives it."""
@@ -74,8 +73,15 @@ class ActorCriticPolicy(Policy):
     """For a network that gives a distribution and a value."""
 
     def explore(self, obs: Obs) -> tuple[Tensor, dict[str, Tensor]]:
+        # Where the actor can run alone, it is cheaper to take the notes for a whole rollout at once.
+        if (actor := getattr(self.network, "separate_actor", None)) is not None:
+            return draw(actor(self.normaliser(obs))), {}
+        return self.take_notes(obs)
+
+    def take_notes(self, obs: Obs, action: Tensor | None = None) -> tuple[Tensor, dict[str, Tensor]]:
+        """The action, drawn now unless it is given, with its log-probability and the observation's value."""
         distribution, value = self(obs)
-        action = draw(distribution)
+        action = draw(distribution) if action is None else action
         return action, {"log_prob": distribution.log_prob(action), "value": value}
 
     def greedy(self, obs: Obs) -> Tensor:
@@ -103,7 +109,13 @@ class EpsilonGreedyPolicy(Policy):
 
     def __init__(self, spec: EnvSpec, network: Network, obs_clip: float | None = None) -> None:
         super().__init__(spec, network, obs_clip)
-        self.register_buffer("epsilon", torch.ones(()))
+        self.register_buffer("epsilon", torch.ones(()), persistent=False)
+        self._epsilon = 1.0
+
+    def set_epsilon(self, epsilon: float) -> None:
+        if epsilon != self._epsilon:  # for most of a run it stands still
+            self._epsilon = epsilon
+            self.epsilon.fill_(epsilon)
 
     def explore(self, obs: Obs) -> tuple[Tensor, dict[str, Tensor]]:
         values = self(obs)

@@ -1,3 +1,5 @@
+import itertools
+
 import pytest
 import torch
 
@@ -7,19 +9,23 @@ from lit_rl.errors import SetupError
 from support.training import ALGORITHMS, Watch, batches_of, fit, small_data
 
 
-def test_every_rollout_was_played_by_the_very_policy_that_learns_from_it():
-    module, gaps = ALGORITHMS["ppo"](normalise_obs=True, learning_rate=0.01), []
-    learn = module.learn
+@pytest.mark.parametrize("obs", ["nested", "image"])
+def test_every_rollout_was_played_by_the_very_policy_that_learns_from_it(obs):
+    module, events = ALGORITHMS["ppo"](normalise_obs=True, epochs=1, minibatch_size=8), []
+    explore, update = module.explore, module.update
 
-    def checking(rollout):
-        distribution, _ = module.policy(rollout.obs.flatten(0, 1))
-        log_ratio = distribution.log_prob(rollout.action.flatten(0, 1)) - rollout.notes["log_prob"].flatten()
-        gaps.append(log_ratio.abs().max().item())
-        return learn(rollout)
+    def version():
+        return sum(tensor.double().sum().item() for tensor in module.policy.state_dict().values())
 
-    module.learn = checking
-    fit(module, small_data("ppo", total_steps=256))
-    assert gaps == pytest.approx([0] * 4, abs=1e-5)
+    def checked_update(samples):
+        events.append(version())
+        metrics = update(samples)
+        assert metrics["naive_kl"].abs() < 1e-6  # the probability ratio starts at 1
+        return metrics
+
+    module.explore, module.update = lambda obs: events.append(version()) or explore(obs), checked_update
+    fit(module, small_data("ppo", "Match-v0", env_kwargs={"obs": obs}, total_steps=24, rollout_steps=8))
+    assert [len(list(run)) for _, run in itertools.groupby(events)] == [8 + 1] * 3
 
 
 def test_the_last_rollout_is_cut_to_the_budget():

@@ -15,7 +15,7 @@ from support.training import ALGORITHMS, Watch, fit, small_data
 
 pytestmark = pytest.mark.compiles
 ROUTINES = {
-    "ppo": {"_act", "advantages", "update"},
+    "ppo": {"_act", "take_notes", "advantages", "update"},
     "npg": {"_act", "descend_critic"},
     "td3": {"_act", "update_critics", "update_actor"},
     "spiking": {"_act", "update_critics", "update_actor"},
