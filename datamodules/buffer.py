@@ -42,7 +42,7 @@ class ReplayBuffer:
 
     def add(self, obs: Any, action: np.ndarray, step: Step) -> None:
         fresh = [env for env, ongoing in enumerate(self.ongoing.tolist()) if not ongoing]
-        flatten = self.structure.flatten_up_to
+        flatten: Any = self.structure.flatten_up_to
         for store, before, after in zip(self.stores, flatten(obs), flatten(step.next_obs), strict=True):
             store.add(self.time, before, after, fresh)
         self.followed[self._last_row()] = self.ongoing

@@ -6,7 +6,6 @@ from typing import Any, Self
 
 import torch
 from lightning.pytorch import LightningModule
-from torch import nn
 
 from lit_rl.core import Clock, EnvSpec, Experience, Link, Resources, Seeds
 from lit_rl.core.descriptions import revive
@@ -108,7 +107,7 @@ class Resumable(LightningModule):
         checkpoint = read_checkpoint(Path(checkpoint_path))
         saved = checkpoint.get("hyper_parameters", {})
         kept = {name: value for name, value in saved.items() if name not in settings}
-        module = cls(**revive(kept, nn.Module), **settings)
+        module = cls(**revive(kept), **settings)
         module.build(EnvSpec.from_plain(checkpoint["lit_rl"]["spec"]))
         if checkpoint["lit_rl"]["float_type"] == "float64":
             module.double()

@@ -4,7 +4,6 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from torch import nn
 
 from lit_rl.core import EnvSpec
 from lit_rl.core.descriptions import revive
@@ -29,7 +28,7 @@ def find_checkpoint(run_or_checkpoint: str | Path) -> dict[str, Any]:
 def policy_in(checkpoint: dict[str, Any]) -> Policy:
     run = checkpoint["lit_rl"]
     with torch.random.fork_rng(devices=[]):  # initialising weights must not move the caller's generator
-        policy = revive(run["policy"], nn.Module)(EnvSpec.from_plain(run["spec"]))
+        policy = revive(run["policy"])(EnvSpec.from_plain(run["spec"]))
     if run["float_type"] == "float64":
         policy.double()
     weights = checkpoint["state_dict"].items()
@@ -40,4 +39,4 @@ def policy_in(checkpoint: dict[str, Any]) -> Policy:
 
 
 def env_in(checkpoint: dict[str, Any]) -> EnvSource:
-    return EnvSource(**revive(checkpoint["lit_rl"]["env"], nn.Module))
+    return EnvSource(**revive(checkpoint["lit_rl"]["env"]))

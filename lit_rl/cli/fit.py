@@ -26,11 +26,12 @@ from lit_rl.engine.launchers import detect_launch
 from lit_rl.engine.strategy import ensure_replicated
 from lit_rl.errors import RunError, SetupError, notices
 
-# Lightning's advice on things that we have dealt with, and its use of calls that its dependencies deprecate.
+# Advice on things that we have dealt with, or that the user has chosen.
 EXPECTED_WARNINGS = (
     r".*The `srun` command is available",
     r".*You're resuming from a checkpoint that ended",
     r".*isinstance\(treespec, LeafSpec\)",
+    r".*The environment .* is out of date",
     r".*No device id is provided",
 )
 LAYOUT = ("accelerator", "strategy", "devices", "num_nodes", "plugins")

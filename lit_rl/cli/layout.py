@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import torch
 from lightning.pytorch.plugins.environments import ClusterEnvironment, LightningEnvironment
 
 from lit_rl.engine.launchers import Launch
@@ -10,6 +11,8 @@ from lit_rl.errors import SetupError
 
 def lay_out(trainer: dict[str, Any], launch: Launch | None) -> None:
     """Edits the Trainer's arguments. Counts that contradict the launcher are an error."""
+    if trainer["accelerator"] == "auto":  # Lightning would also pick Apple's GPUs, which lack float64
+        trainer["accelerator"] = "cuda" if torch.cuda.is_available() else "cpu"
     devices, nodes = trainer["devices"], trainer["num_nodes"]
     if launch is None:
         # Each further rank plays its own envs and widens the batch, so that must be asked for.

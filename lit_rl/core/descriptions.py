@@ -6,6 +6,7 @@ import pkgutil
 from typing import Any, Self
 
 import numpy as np
+import torch
 
 from lit_rl.errors import SetupError
 
@@ -20,6 +21,9 @@ class RemembersArguments:
         names = list(inspect.signature(cls.__init__).parameters)[1:]
         made.__dict__["arguments"] = dict(zip(names, args, strict=False)) | kwargs
         return made
+
+
+REVIVABLE = (torch.nn.Module, torch.optim.Optimizer, RemembersArguments)
 
 
 def unwrap_factory(factory: Any) -> tuple[Any, dict[str, Any]]:
@@ -41,6 +45,8 @@ def describe(value: Any, strict: bool = False) -> Any:
         return [describe(item, strict) for item in value]
     if isinstance(value, dict):
         return {str(key): describe(item, strict) for key, item in value.items()}
+    if isinstance(value, RemembersArguments):
+        return {"instance_of": describe(functools.partial(type(value), **value.arguments), strict)}
     target, bound = unwrap_factory(value)
     if inspect.isclass(target):
         return {"factory": f"{target.__module__}:{target.__qualname__}", "arguments": describe(bound, strict)}
@@ -53,23 +59,25 @@ def describe(value: Any, strict: bool = False) -> Any:
     return {"not_described": name}
 
 
-def revive(description: Any, base: type) -> Any:
-    """The inverse of `describe`. Only subclasses of `base` may be named, so a file cannot call a function."""
+def revive(description: Any) -> Any:
+    """The inverse of `describe`. A file can name only the classes in `REVIVABLE`, never a function."""
     if isinstance(description, list):
-        return [revive(item, base) for item in description]
+        return [revive(item) for item in description]
     if not isinstance(description, dict):
         return description
     if description.keys() == {"not_described"}:
         raise SetupError(
             f"A setting of type {description['not_described']} cannot be rebuilt from a checkpoint."
         )
+    if description.keys() == {"instance_of"}:
+        return revive(description["instance_of"])()
     if description.keys() != {"factory", "arguments"}:
-        return {key: revive(item, base) for key, item in description.items()}
+        return {key: revive(item) for key, item in description.items()}
     try:
         target = pkgutil.resolve_name(description["factory"])
     except (ImportError, AttributeError, ValueError) as error:
         raise SetupError(f"The class {description['factory']} cannot be imported: {error}") from error
-    if not (inspect.isclass(target) and issubclass(target, base)):
-        raise SetupError(f"{description['factory']} is not a subclass of {base.__name__}.")
-    arguments = revive(description["arguments"], base)
+    if not (inspect.isclass(target) and issubclass(target, REVIVABLE)):
+        raise SetupError(f"{description['factory']} is not a network, an optimizer or a part of one.")
+    arguments = revive(description["arguments"])
     return functools.partial(target, **arguments) if arguments else target

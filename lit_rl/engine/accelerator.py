@@ -29,7 +29,7 @@ MOST_RECOMPILATIONS = 2
 
 @dataclass
 class Routine:
-    """One function at one set of input shapes. All of this is saved, so a resumed run rounds alike."""
+    """One function at one set of input types and shapes. All of this is saved, so resuming rounds alike."""
 
     calls: int = 0
     calls_before_cycle: int = 0
@@ -69,7 +69,7 @@ class Accelerator:
     def run(self, name: str, function: Callable[..., Any], arguments: tuple[Any, ...]) -> Any:
         inputs: list[Tensor]
         inputs, structure = optree.tree_flatten(arguments)  # type: ignore[arg-type]
-        key = (name, *[tuple(tensor.shape) for tensor in inputs])
+        key = (name, *[(str(tensor.dtype), *tensor.shape) for tensor in inputs])
         routine = self.routines.get(key) or self._new_routine(key)
         routine.calls += 1
         with large_products() if routine.is_large else nullcontext():
@@ -133,7 +133,7 @@ class Accelerator:
             torch.set_num_threads(wanted)
 
     def _new_routine(self, key: tuple[Any, ...]) -> Routine:
-        rows = key[1][0] if len(key) > 1 and key[1] else 0
+        rows = key[1][1] if len(key) > 1 and len(key[1]) > 1 else 0  # of the first input
         routine = self.routines[key] = Routine(
             is_large=rows > 1 and rows * self.largest_weight > LARGE_PRODUCT
         )

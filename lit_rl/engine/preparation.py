@@ -17,6 +17,8 @@ def prepare_trainer(trainer: Trainer) -> tuple[Ranks, str]:
     """Returns the run's ranks, and the type of its weights and observations."""
     if trainer.precision not in FLOAT_TYPES:
         raise SetupError(f"precision must be one of {', '.join(FLOAT_TYPES)}, not {trainer.precision}.")
+    if trainer.strategy.root_device.type not in ("cpu", "cuda"):
+        raise SetupError("accelerator must be cpu or cuda.")
     if (launch := detect_launch()) and launch.world_size != trainer.world_size:
         raise SetupError(
             f"{launch.name} started {launch.world_size} processes, but the Trainer expects "

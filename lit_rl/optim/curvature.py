@@ -7,6 +7,7 @@ from typing import Any
 from torch import Tensor, nn
 
 from lit_rl.core import between, positive
+from lit_rl.core.descriptions import RemembersArguments
 from lit_rl.optim.forward_pass import ForwardPass
 
 Average = Callable[[list[Tensor]], list[Tensor]]
@@ -14,7 +15,7 @@ ByParameter = dict[Tensor, Tensor]
 State = dict[str, Any]
 
 
-class Curvature(ABC):
+class Curvature(RemembersArguments, ABC):
     """Turns a gradient `g` into a direction close to `(F + damping * I)^-1 g`.
 
     A curvature holds settings only. What it remembers lives in the optimizer's state.

@@ -5,10 +5,11 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 
 from lit_rl.core import below_one, positive, whole
+from lit_rl.core.descriptions import RemembersArguments
 from lit_rl.functional.line_search import Outcome, Trial, backtracking_line_search
 
 
-class StepRule(ABC):
+class StepRule(RemembersArguments, ABC):
     """Chooses a step's size, given the one that the curvature expects to move by `max_kl`."""
 
     @abstractmethod

@@ -7,9 +7,10 @@ import pytest
 import torch
 
 from lit_rl import load_policy
+from lit_rl.algorithms import NPG
 from lit_rl.errors import SetupError
 from lit_rl.networks import QNetwork
-from support.commands import assert_identical
+from support.commands import assert_identical, lit_rl, small
 from support.training import ALGORITHMS, fit, small_data
 
 
@@ -29,6 +30,15 @@ def test_a_reloaded_policy_acts_like_the_live_one_on_raw_observations(name):
     )
 
 
+def test_an_algorithm_from_a_recipe_is_rebuilt_with_its_optimizers_and_trains_on():
+    lit_rl(small("npg/kfac"))
+    module = NPG.load_from_checkpoint("run/checkpoints/last.ckpt", critic_epochs=1)
+    fit(module, small_data("npg"))
+    assert (module.policy_optimizer.curvature.decay, module.policy_optimizer.step_size.check_kl) == (0, True)
+    assert module.critic_epochs == 1
+    assert round(module.policy.normaliser.parts[0].count.item()) == 240 + 192
+
+
 @pytest.fixture
 def saved():
     fit(ALGORITHMS["dqn"](), small_data("dqn", total_steps=5)).save_checkpoint("good.ckpt")
@@ -46,7 +56,7 @@ class Trap:
         (lambda saved: saved["lit_rl"].update(format=99), "has format 99"),
         (lambda saved: saved.pop("lit_rl"), "is not a lit_rl checkpoint"),
         (lambda saved: saved.update(extra=Trap()), "is not a lit_rl checkpoint"),
-        (lambda saved: saved["lit_rl"]["policy"].update(factory="os:mkdir"), "not a subclass of Module"),
+        (lambda saved: saved["lit_rl"]["policy"].update(factory="os:mkdir"), "os:mkdir is not a network"),
     ],
 )
 def test_foreign_newer_and_hostile_checkpoints_are_refused(saved, spoil, message):
