@@ -1,4 +1,4 @@
-# Double DQN with 3-step returns on CartPole
+# Double DQN with 8-step returns on CartPole
 total_steps: 120_000
 model:
   class_path: lit_rl.algorithms.DQN
@@ -7,9 +7,10 @@ model:
       class_path: lit_rl.networks.QNetwork
       init_args:
         hidden: [64, 64]
-    learning_rate: 0.001
+    learning_rate: 0.002
     anneal_learning_rate: true
-    target_period: 100
+    huber_threshold: 10.0  # at 1, the rare large errors of falling count for too little
+    target_period: 50
     epsilon_end: 0.05
     epsilon_fraction: 0.2
 data:
@@ -21,4 +22,4 @@ data:
     random_steps: 1_000
     update_every: 4
     updates_per_step: 0.25
-    n_step: 3
+    n_step: 8

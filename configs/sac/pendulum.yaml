@@ -1,5 +1,6 @@
 # SAC on Pendulum
 total_steps: 14_000
+eval_episodes: 100  # a return depends much on the starting angle
 model:
   class_path: lit_rl.algorithms.SAC
   init_args:

@@ -1,5 +1,6 @@
 # TD3 on Pendulum
 total_steps: 20_000
+eval_episodes: 100  # a return depends much on the starting angle
 model:
   class_path: lit_rl.algorithms.TD3
   init_args:
