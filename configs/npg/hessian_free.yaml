@@ -36,7 +36,7 @@ model:
           init_args:
             cap: 0.1
         max_kl: 0.05
-    critic_epochs: 5
+    critic_epochs: 3
     critic_fisher: gaussian
     discount: 0.995
     gae_lambda: 0.97

@@ -16,7 +16,6 @@ from lit_rl.algorithms.minibatches import flatten_steps, shuffle, unstack
 from lit_rl.core import EnvSpec, Metrics, Obs, Rollout, at_least, between, whole
 from lit_rl.core.descriptions import unwrap_factory
 from lit_rl.engine import accelerated
-from lit_rl.engine.products import large_products
 from lit_rl.functional.returns import generalised_advantages, next_values
 from lit_rl.networks import Network, StochasticActor, ValueNetwork
 from lit_rl.networks.normalisers import RewardScaler
@@ -90,7 +89,7 @@ class NPG(Algorithm):
         return optimizer
 
     def learn(self, rollout: Rollout) -> Metrics:
-        with large_products():
+        with self.engine.large_step():
             obs, action, advantage, value_target = self.prepare(rollout)
             started = time.perf_counter()
             metrics = self.update_policy(obs, action, self.engine.standardise(advantage))
@@ -146,7 +145,7 @@ class NPG(Algorithm):
             loss=lambda distribution: self.critic_loss(distribution.mean, target),
             targets=target,
         )
-        with large_products():
+        with self.engine.large_step():
             return self.critic_optimizer.step(problem)["loss"]
 
     @accelerated

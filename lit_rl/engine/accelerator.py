@@ -21,9 +21,9 @@ from lit_rl.errors import RunError, SetupError, notices
 
 CompileMode = Literal["auto"] | bool
 
-# Calls that repay compiling: about 15 s against 0.7 ms an update, and 7 s against 50 µs an action.
+# Calls that repay compiling: about 15 s against 0.7 ms an update, and 7 s against 0.1 ms an action.
 UPDATES_TO_REPAY = 20_000
-OTHER_CALLS_TO_REPAY = 150_000
+OTHER_CALLS_TO_REPAY = 75_000
 MOST_RECOMPILATIONS = 2
 
 

@@ -12,6 +12,7 @@ from torch.optim import Adam, Optimizer
 
 from lit_rl.core import Clock
 from lit_rl.engine.accelerator import Accelerator, CompileMode
+from lit_rl.engine.products import large_products
 from lit_rl.engine.ranks import Ranks
 
 Method = TypeVar("Method", bound=Callable[..., Any])
@@ -84,6 +85,16 @@ class Engine:
             finally:
                 for parameter in parameters:
                     parameter.grad = None
+
+    @contextmanager
+    def large_step(self) -> Iterator[None]:
+        """Gives eager work on a whole rollout all of this rank's cores, and the quickest matrix products."""
+        torch.set_num_threads(self.accelerator.threads)
+        try:
+            with large_products():
+                yield
+        finally:
+            self.accelerator.choose_threads()
 
     def moments(self, rows: Tensor) -> tuple[int, Tensor, Tensor]:
         """The count, mean and biased variance along the first axis, over the rows of all ranks."""
