@@ -1,0 +1,1 @@
+"""Teams of robots that gather cubes."""

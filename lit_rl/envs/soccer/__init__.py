@@ -1,0 +1,1 @@
+"""A two-player grid game."""
