@@ -5,10 +5,12 @@ import importlib
 import os
 import sys
 
-from lit_rl.errors import RunError, SetupError
+from lit_rl.errors import RunError, SetupError, suggestion
 
 COMMANDS = {
     "fit": "Train, or carry on with a run. Start with: lit-rl fit --config ppo/cartpole",
+    "sweep": "Train several seeds side by side, or carry on with them.",
+    "compare": "Compare run folders, in a table and an HTML report.",
     "evaluate": "Play episodes with the policy of a run folder or checkpoint.",
     "recipes": "List the bundled recipes.",
 }
@@ -16,18 +18,25 @@ COMMANDS = {
 
 def main(arguments: list[str] | None = None) -> None:
     arguments = sys.argv[1:] if arguments is None else arguments
-    parser = argparse.ArgumentParser("lit-rl", description="Reinforcement learning on PyTorch Lightning.")
-    commands = parser.add_subparsers(dest="command", required=True)
-    for name, description in COMMANDS.items():
-        commands.add_parser(name, help=description)
-    command = parser.parse_args(arguments[:1]).command
     # As `python -m` does, so that the user's own envs, networks and callbacks are found.
     if os.getcwd() not in sys.path:
         sys.path.append(os.getcwd())
     # By default an idle OpenMP thread spins for milliseconds, on a core that envs or another run could use.
     os.environ.setdefault("GOMP_SPINCOUNT", "10000")
     try:
-        importlib.import_module(f"lit_rl.cli.{command}").run(arguments[1:])
+        importlib.import_module(f"lit_rl.cli.{_command(arguments[:1])}").run(arguments[1:])
     except (SetupError, RunError) as error:
         print(f"lit-rl: {error}", file=sys.stderr)
         sys.exit(2 if isinstance(error, SetupError) else 1)
+
+
+def _command(words: list[str]) -> str:
+    if words and words[0] not in COMMANDS and not words[0].startswith("-"):
+        raise SetupError(
+            f"There is no command {words[0]!r}.{suggestion(words[0], COMMANDS)} See `lit-rl --help`."
+        )
+    parser = argparse.ArgumentParser("lit-rl", description="Reinforcement learning on PyTorch Lightning.")
+    commands = parser.add_subparsers(dest="command", required=True)
+    for name, description in COMMANDS.items():
+        commands.add_parser(name, help=description)
+    return parser.parse_args(words).command
