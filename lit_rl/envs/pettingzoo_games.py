@@ -43,7 +43,7 @@ def turn_based(game: AECEnv | ParallelEnv) -> AECEnv:
 
 
 def import_named(path: str) -> Any:
-    """What `module`, `module.name` or `module:name` refers to, uncalled, or None if there is no such thing."""
+    """What `module`, `module.name` or `module:name` refers to, uncalled, or None if nothing."""
     # Importing a package's `__main__` would run it as a program.
     if not _IMPORT_PATH.fullmatch(path) or "__main__" in path.split(":")[0].split(".")[1:]:
         return None

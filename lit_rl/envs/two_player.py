@@ -1,0 +1,246 @@
+"""A two-player PettingZoo game as a single-agent env. Importing this module registers `TwoPlayer-v0`."""
+
+import copy
+import importlib
+import inspect
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import gymnasium
+import numpy as np
+from gymnasium import spaces
+from pettingzoo import AECEnv, ParallelEnv
+
+from lit_rl.core.settings import one_of
+from lit_rl.envs.pettingzoo_games import find_game, import_named, turn_based
+from lit_rl.envs.spaces import env_spec
+from lit_rl.errors import RunError, SetupError
+
+MASK = "action_mask"
+
+
+class Opponent(ABC):
+    """A scripted player. To be named by its import path, a subclass must need no arguments."""
+
+    def reset(self) -> None:  # noqa: B027
+        """Called before each game, for a script that remembers earlier moves."""
+
+    @abstractmethod
+    def act(self, obs: Any, random: np.random.Generator) -> Any:
+        """The action for the opponent's own observation. Draw only from `random`, so that seeds repeat."""
+
+
+class Side(NamedTuple):
+    """What one of the two players sees and can do."""
+
+    observation_space: spaces.Space
+    action_space: spaces.Space
+
+
+class TwoPlayerEnv(gymnasium.Env):
+    """Plays the opponent's turns inside `reset` and `step`, and credits the rewards that they bring.
+
+    Args:
+        game: A turn-based or parallel game, or its name (see `find_game`).
+        game_kwargs: The arguments of a named game.
+        player: The agent to play as. By default a coin decides before each game.
+        opponent: The opponent of every game whose `reset` has no `options={"opponent": ...}`: "random",
+            an `Opponent`, the import path of an `Opponent` subclass, a run folder, a checkpoint, or a
+            function of `(obs, random)` or of `obs` alone.
+    """
+
+    metadata = {"render_modes": ["rgb_array", "human", "ansi"]}  # noqa: RUF012
+
+    def __init__(
+        self,
+        game: str | AECEnv | ParallelEnv,
+        game_kwargs: dict[str, Any] | None = None,
+        player: str | None = None,
+        opponent: Any = "random",
+        render_mode: str | None = None,
+    ) -> None:
+        self.game = _make_game(game, game_kwargs or {}, render_mode)
+        self.render_mode = getattr(self.game, "render_mode", None)
+        self.metadata = self.metadata | getattr(self.game, "metadata", {})
+        agents = tuple(self.game.possible_agents)
+        if len(agents) != 2:
+            raise SetupError(f"The game must have two players, and {self.game} has {len(agents)}.")
+        self.game.reset(seed=0)  # no space declares a mask that comes in `info`
+        self._mask_in_info = any(MASK in info for info in self.game.infos.values())
+        self._sides = {agent: self._side(agent) for agent in agents}
+        if player is None and self._sides[agents[0]] != self._sides[agents[1]]:
+            raise SetupError(f"{agents[0]} and {agents[1]} have different spaces, so set player to one.")
+        self._players = agents if player is None else (one_of("player", player, agents),)
+        self._unpaid = 0.0  # the player's reward since `step` last returned
+        self._take_side(self._players[0])
+        self.observation_space, self.action_space = self._sides[self.player]
+        self._named_opponents: dict[str | Path, Opponent] = {}
+        self.opponent, self._playing = opponent, self._find_opponent(opponent)
+
+    def reset(
+        self, *, seed: int | None = None, options: dict[str, Any] | None = None
+    ) -> tuple[Any, dict[str, Any]]:
+        super().reset(seed=seed)
+        game_options = dict(options or {})
+        opponent = game_options.pop("opponent", None)
+        self._take_side(self._players[self.np_random.integers(len(self._players))])
+        self._playing = self._find_opponent(self.opponent if opponent is None else opponent)
+        self._playing.reset()
+        self.game.reset(seed=int(self.np_random.integers(2**31)), options=game_options or None)
+        self._play_opponent()
+        return self._observe(self.player), self._info()
+
+    def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
+        # A game can end before the player's first move. Then this step only delivers the result.
+        if not self._has_finished(self.player):
+            self._move(action)
+            self._play_opponent()
+        reward, self._unpaid = self._unpaid, 0.0
+        terminated = bool(self.game.terminations[self.player])
+        truncated = bool(self.game.truncations[self.player]) and not terminated
+        info = self._info()
+        if terminated or truncated:
+            lead = self._totals[self.player] - self._totals[self.rival]
+            info |= {"won": float(lead > 0), "lost": float(lead < 0), "drawn": float(lead == 0)}
+        return self._observe(self.player), reward, terminated, truncated, info
+
+    def render(self) -> Any:
+        return self.game.render()
+
+    def close(self) -> None:
+        self.game.close()
+
+    def _take_side(self, player: str) -> None:
+        self.player, self.rival = player, next(agent for agent in self._sides if agent != player)
+        self._totals, self._unpaid = dict.fromkeys(self._sides, 0.0), 0.0
+
+    def _play_opponent(self) -> None:
+        """Until it is the player's turn, which a finished player also gets once more."""
+        while self.game.agents and self.game.agent_selection != self.player:
+            if self._has_finished(self.rival):
+                self.game.step(None)
+            else:
+                self._move(self._playing.act(self._observe(self.rival), self.np_random))
+        if self.player not in self.game.agents:
+            raise RunError(
+                f"{self.game} removed {self.player} without the last turn that PettingZoo requires."
+            )
+
+    def _move(self, action: Any) -> None:
+        self.game.step(action)
+        for agent, reward in self.game.rewards.items():
+            self._totals[agent] += float(reward)
+        self._unpaid += float(self.game.rewards.get(self.player, 0))
+
+    def _has_finished(self, agent: str) -> bool:
+        return self.game.terminations[agent] or self.game.truncations[agent]
+
+    def _info(self) -> dict[str, Any]:
+        return {key: value for key, value in self.game.infos[self.player].items() if key != MASK}
+
+    def _side(self, agent: str) -> Side:
+        obs, action = self.game.observation_space(agent), self.game.action_space(agent)
+        if not self._mask_in_info:
+            return Side(obs, action)
+        if not isinstance(action, spaces.Discrete):
+            raise SetupError(f"An {MASK} in info needs Discrete actions, not {action}.")
+        parts = obs.spaces if isinstance(obs, spaces.Dict) else {"observation": obs}
+        return Side(spaces.Dict({**parts, MASK: spaces.Box(0, 1, (int(action.n),), np.int8)}), action)
+
+    def _observe(self, agent: str) -> Any:
+        obs = self.game.observe(agent)
+        if self._mask_in_info:
+            mask = self.game.infos[agent].get(MASK, np.ones(self.game.action_space(agent).n))
+            parts = obs if isinstance(obs, Mapping) else {"observation": obs}
+            obs = {**parts, MASK: np.array(mask, np.int8)}
+        # A policy is still run on a last observation, and no distribution exists over no actions.
+        if self._has_finished(agent) and isinstance(mask := _mask_in(obs), np.ndarray) and not mask.any():
+            obs = {**obs, MASK: np.ones_like(mask)}
+        return obs
+
+    def _find_opponent(self, opponent: Any) -> Opponent:
+        if not isinstance(opponent, str | Path):
+            return _as_opponent(opponent)
+        if opponent not in self._named_opponents:
+            self._named_opponents[opponent] = _named_opponent(opponent, self._sides[self.rival])
+        return self._named_opponents[opponent]
+
+
+class _RandomOpponent(Opponent):
+    def __init__(self, action_space: spaces.Space) -> None:
+        self.space = copy.deepcopy(action_space)  # reseeding must not disturb the player's own space
+
+    def act(self, obs: Any, random: np.random.Generator) -> Any:
+        mask = _mask_in(obs)
+        if isinstance(self.space, spaces.Discrete):
+            legal = np.arange(self.space.n) if mask is None else np.flatnonzero(mask)
+            return int(self.space.start + legal[random.integers(len(legal))])
+        self.space.seed(int(random.integers(2**31)))
+        return self.space.sample(mask)
+
+
+class _FunctionOpponent(Opponent):
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self.function = function
+        try:
+            inspect.signature(function).bind("obs", "random")
+            self.takes_random = True
+        except (TypeError, ValueError):
+            self.takes_random = False
+
+    def act(self, obs: Any, random: np.random.Generator) -> Any:
+        return self.function(obs, random) if self.takes_random else self.function(obs)
+
+
+def _named_opponent(name: str | Path, side: Side) -> Opponent:
+    """A name may come from a checkpoint, so the only code that it can select is an `Opponent` subclass."""
+    if name == "random":
+        return _RandomOpponent(side.action_space)
+    if Path(name).expanduser().exists():
+        # Policies lie in a layer above envs, so this one is reached only through the public function.
+        policy = importlib.import_module("lit_rl").load_policy(name)
+        if policy.spec not in [env_spec(*side, float_type) for float_type in ("float32", "float64")]:
+            raise SetupError(f"The policy in {name} has other observations or actions than this opponent.")
+        return _FunctionOpponent(policy.act)
+    if _is_opponent_class(found := import_named(str(name))):
+        return _as_opponent(found)
+    raise SetupError(
+        f"There is no opponent {str(name)!r}. Give 'random', a run folder, a checkpoint, "
+        "or the import path of a subclass of lit_rl.envs.two_player.Opponent."
+    )
+
+
+def _as_opponent(opponent: Any) -> Opponent:
+    if isinstance(opponent, Opponent):
+        return opponent
+    if _is_opponent_class(opponent):
+        try:
+            return opponent()
+        except TypeError as error:
+            raise SetupError(f"Cannot make the opponent {opponent.__name__}: {error}") from error
+    if callable(opponent):
+        return _FunctionOpponent(opponent)
+    raise SetupError(f"An opponent is a name, a path, an Opponent or a function, not {opponent!r}.")
+
+
+def _is_opponent_class(found: Any) -> bool:
+    return isinstance(found, type) and issubclass(found, Opponent)
+
+
+def _mask_in(obs: Any) -> Any:
+    return obs.get(MASK) if isinstance(obs, Mapping) else None
+
+
+def _make_game(game: Any, kwargs: dict[str, Any], render_mode: str | None) -> AECEnv:
+    if isinstance(game, AECEnv | ParallelEnv):
+        if kwargs or render_mode not in (None, getattr(game, "render_mode", None)):
+            raise SetupError("game_kwargs and render_mode cannot change a game that is already made.")
+        return turn_based(game)
+    if not isinstance(game, str) or (make := find_game(game)) is None:
+        raise SetupError(f"{game!r} is not a PettingZoo game, such as 'pettingzoo.classic.tictactoe_v3'.")
+    return make(**kwargs | ({"render_mode": render_mode} if render_mode else {}))
+
+
+gymnasium.register("TwoPlayer-v0", entry_point="lit_rl.envs.two_player:TwoPlayerEnv")
