@@ -47,6 +47,7 @@ class RobotsEnv(AECEnv):
         "is_parallelizable": False,
     }
     world: World
+    agent_selection: str
 
     def __init__(
         self,

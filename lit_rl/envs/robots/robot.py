@@ -17,7 +17,6 @@ class Robot:
     chart: Chart
     motion: Motion | None = None  # None while it is idle
     load: complex | None = None  # where its carried cube was when progress was last paid
-    bumped: bool = False  # whether its last action ended in a collision
     reward: float = 0.0
     cubes: int = 0
     distance: float = 0.0

@@ -120,7 +120,7 @@ class World:
         robot.position, robot.heading = track.item(-1), motion.headings.item(motion.step)
 
     def _finish(self, robot: Robot, motion: Motion, hit_robot: bool) -> None:
-        robot.motion, robot.bumped = None, hit_robot or motion.hits_wall
+        robot.motion = None
         self._pay_for_carrying(robot)
         if hit_robot:
             robot.robot_collisions += 1
