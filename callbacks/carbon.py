@@ -1,26 +1,61 @@
 """Energy and emissions, from CodeCarbon's offline tracker."""
 
 import logging
+import os
+import socket
 import threading
 import time
+from contextlib import suppress
 from typing import Any
 
+import psutil
+import torch
 from lightning.pytorch import Callback, Trainer
 
 from lit_rl.errors import SetupError, notices, suggestion
 
 SECONDS_BETWEEN_READINGS = 2
+RUNS_ON_GPU_VARIABLE = "LIT_RL_RUNS_ON_GPU"  # set by a sweep that puts several runs on one GPU
+
+
+class CpuTime:
+    """The CPU seconds that some processes and their children use, and those that the whole machine does."""
+
+    def __init__(self, pids: list[int]) -> None:
+        self.pids = pids
+        self._before = self._read()
+
+    def lap(self) -> tuple[float, float]:
+        """Both, since the previous lap."""
+        (own_before, all_before), self._before = self._before, self._read()
+        own = max(0.0, self._before[0] - own_before)
+        return own, max(own, self._before[1] - all_before)
+
+    def _read(self) -> tuple[float, float]:
+        seconds = {}
+        for pid in self.pids:
+            with suppress(psutil.Error):
+                for process in [psutil.Process(pid), *psutil.Process(pid).children(recursive=True)]:
+                    with suppress(psutil.Error):
+                        seconds[process.pid] = sum(process.cpu_times()[:4])  # ended children's too
+        machine = psutil.cpu_times()
+        return sum(seconds.values()), machine.user + machine.system + getattr(machine, "nice", 0.0)
 
 
 class Meter:
-    """Reads this whole machine's energy use in the background, and contacts nothing."""
+    """Reads this machine's energy use in the background, and contacts nothing.
+
+    A run is charged for CPU and memory by its share of the CPU time used between readings, so that runs
+    side by side add up to the machine. It is charged for the GPUs that it can see if it uses one.
+    """
 
     def __init__(self) -> None:
         self.kwh = 0.0
         self.method = "unavailable"
         self._tracker: Any = None
         self._created = time.perf_counter()
-        self._unmetered_kwh: float | None = None
+        self.cpu_time = CpuTime([os.getpid()])
+        self._metered: tuple[float, float] | None = None
         # Finding the hardware takes about two seconds, which training need not wait for.
         self._starting = threading.Thread(target=self._start, daemon=True)
         self._starting.start()
@@ -61,10 +96,18 @@ class Meter:
 
     # CodeCarbon's output handler interface.
     def live_out(self, total: Any, delta: Any) -> None:
-        if self._unmetered_kwh is None:  # the start-up, charged at the first reading's power
-            seconds = time.perf_counter() - self._created - total.duration
-            self._unmetered_kwh = (total.cpu_power + total.gpu_power + total.ram_power) * seconds / 3.6e6
-        self.kwh = float(total.energy_consumed + self._unmetered_kwh)
+        if self._metered is None:  # the start-up, charged at the first reading's power
+            kwh_per_watt = (time.perf_counter() - self._created - total.duration) / 3.6e6
+            self._metered = (
+                -kwh_per_watt * (total.cpu_power + total.ram_power),
+                -kwh_per_watt * total.gpu_power,
+            )
+        host_before, gpu_before = self._metered
+        host, gpu = self._metered = float(total.cpu_energy + total.ram_energy), float(total.gpu_energy)
+        own, everyones = self.cpu_time.lap()
+        gpu_share = torch.cuda.is_initialized() / int(os.environ.get(RUNS_ON_GPU_VARIABLE, 1))
+        self.kwh += (host - host_before) * (own / everyones if everyones else 1.0)
+        self.kwh += (gpu - gpu_before) * gpu_share
 
     out = live_out
 
@@ -73,7 +116,7 @@ class Meter:
 
 
 class Carbon(Callback):
-    """Logs the energy of all the run's machines, one meter each, and the emissions that it implies.
+    """Logs the run's share of its machines' energy, one meter each, and the emissions that it implies.
 
     Both are estimates: memory is always modelled, and so is a CPU whose counters cannot be read.
 
@@ -96,11 +139,17 @@ class Carbon(Callback):
                 )
             self.grams_per_kwh = grids[self.country]["carbon_intensity"]
         self.totals = self.earlier = {"energy_kwh": 0.0, "emissions_kg": 0.0}
+        self.cpu_seconds = [0.0, 0.0]  # the run's and the machine's, on rank 0's node
         self.meter: Meter | None = None
 
     def on_fit_start(self, trainer: Trainer, algorithm: Any) -> None:
         self.earlier = self.totals
+        ranks = algorithm.engine.ranks.gather((socket.gethostname(), os.getpid()))
+        pids = [pid for host, pid in ranks if host == socket.gethostname()]
+        self.cpu_time = CpuTime(pids)
         self.meter = Meter() if trainer.local_rank == 0 else None
+        if self.meter is not None:
+            self.meter.cpu_time = CpuTime(pids)
 
     def on_train_batch_end(
         self, trainer: Trainer, algorithm: Any, outputs: Any, cycle: Any, index: int
@@ -119,18 +168,26 @@ class Carbon(Callback):
             self.meter.stop()
 
     def summary(self) -> dict[str, Any]:
+        own, everyones = self._count_cpu_seconds()
         return self.totals | {
             "energy_is_estimate": True,
+            "energy_share": own / everyones if everyones else 1.0,
             "energy_method": self.meter and self.meter.method,
             "emissions_grid": self.country or "world average",
             "emissions_grams_per_kwh": self.grams_per_kwh,
         }
 
     def state_dict(self) -> dict[str, Any]:
-        return self.totals
+        return self.totals | {"cpu_seconds": self._count_cpu_seconds()}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        self.totals = state
+        self.totals = {name: state[name] for name in self.totals}
+        self.cpu_seconds = state.get("cpu_seconds", self.cpu_seconds)
+
+    def _count_cpu_seconds(self) -> list[float]:
+        if self.meter is not None:
+            self.cpu_seconds = [sum(pair) for pair in zip(self.cpu_seconds, self.cpu_time.lap(), strict=True)]
+        return self.cpu_seconds
 
     def _record(self, algorithm: Any) -> None:
         (kwh,) = algorithm.engine.ranks.total([self.meter.kwh if self.meter else 0.0])

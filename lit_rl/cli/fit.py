@@ -4,9 +4,12 @@ import errno
 import logging
 import os
 import shlex
+import signal
 import sys
 import warnings
-from contextlib import ExitStack
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
 from typing import Any
 
 import torch.distributed as dist
@@ -20,6 +23,7 @@ from lit_rl.callbacks.loggers import MetricsFile, TensorBoardEvents
 from lit_rl.cli.layout import as_list, lay_out
 from lit_rl.cli.plan import Plan, agree_on_plan
 from lit_rl.cli.requeue import requeue_if_wanted
+from lit_rl.cli.run_folder import RunFolder
 from lit_rl.cli.settings import FitCLI, complete_arguments
 from lit_rl.engine.files import replace_text
 from lit_rl.engine.launchers import detect_launch
@@ -50,44 +54,64 @@ class SaveConfig(Callback):
             print(f"Training in {self.plan.folder.path}{resuming}", flush=True)
 
 
+@dataclass(frozen=True)
+class Outcome:
+    folder: RunFolder
+    env_steps: int
+    is_rank_zero: bool
+    had_finished: bool = False
+    stopped_by: signal.Signals | None = None
+
+
 def run(arguments: list[str]) -> None:
-    _quieten()
-    cli = FitCLI(complete_arguments(arguments))
-    settings, launch = cli.build(), detect_launch()
-    lay_out(settings, launch)
-    stopper = StopOnSignal()
-    with ExitStack() as cleanup:
-        cleanup.callback(lambda: dist.is_initialized() and dist.destroy_process_group())
+    outcome = train(arguments)
+    path, env_steps = outcome.folder.path, outcome.env_steps
+    if outcome.had_finished and outcome.is_rank_zero:
+        print(f"{path} has finished its {env_steps:,} env steps. Raise --total_steps to go on.")
+    if outcome.stopped_by is not None and outcome.is_rank_zero:
+        notices.warning(
+            f"Stopped by {outcome.stopped_by.name} and saved at env step {env_steps:,}. "
+            f"Carry on with: lit-rl fit --run_dir {shlex.quote(str(path))}"
+        )
+        requeue_if_wanted(outcome.stopped_by)
+        sys.exit(128 + outcome.stopped_by)
+
+
+def train(arguments: list[str], callbacks: Sequence[Callback] = (), one_process: bool = False) -> Outcome:
+    with quietly(), ExitStack() as cleanup:
+        cli = FitCLI(complete_arguments(arguments))
+        settings, launch, stopper = cli.build(), detect_launch(), StopOnSignal()
+        lay_out(settings, launch)
         layout = _trainer({name: settings[name] for name in LAYOUT} | {"logger": False})
+        if one_process and layout.world_size > 1:  # Lightning would run the caller's whole script again
+            raise SetupError("lit_rl.fit trains on one rank. For several, use `lit-rl fit` or a Trainer.")
+        if not dist.is_initialized():  # a group that the caller made is the caller's
+            cleanup.callback(lambda: dist.is_initialized() and dist.destroy_process_group())
         plan = agree_on_plan(cli, layout, launch is not None, cleanup)
         if plan.finished:
-            if layout.is_global_zero:
-                print(
-                    f"{plan.folder.path} has finished its {plan.env_steps:,} env steps. "
-                    "Raise --total_steps to go on."
-                )
-            return
+            return Outcome(plan.folder, plan.env_steps, layout.is_global_zero, had_finished=True)
         settings["default_root_dir"] = plan.folder.path
         settings["logger"] = _loggers(settings["logger"], plan, layout.is_global_zero, cleanup)
+        settings["callbacks"] = [*as_list(settings["callbacks"]), *callbacks]
         settings["callbacks"] = _callbacks(cli, settings, plan, stopper)
         trainer = _trainer(settings)
-        try:
-            trainer.fit(cli.model, datamodule=cli.datamodule, ckpt_path=plan.checkpoint)
-        except MisconfigurationException as error:
-            raise SetupError(str(error)) from error
-        except OSError as error:
-            if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
-                raise
-            raise RunError(
-                f"Could not write in {plan.folder.path}: {error}. Its last checkpoint is whole."
-            ) from error
-    if stopper.received is not None and trainer.is_global_zero:
-        notices.warning(
-            f"Stopped by {stopper.received.name} and saved at env step {cli.model.clock.env_steps:,}. "
-            f"Carry on with: lit-rl fit --run_dir {shlex.quote(str(plan.folder.path))}"
-        )
-        requeue_if_wanted(stopper.received)
-        sys.exit(128 + stopper.received)
+        _fit(trainer, cli, plan)
+    return Outcome(
+        plan.folder, cli.model.clock.env_steps, trainer.is_global_zero, stopped_by=stopper.received
+    )
+
+
+def _fit(trainer: Trainer, cli: FitCLI, plan: Plan) -> None:
+    try:
+        trainer.fit(cli.model, datamodule=cli.datamodule, ckpt_path=plan.checkpoint)
+    except MisconfigurationException as error:
+        raise SetupError(str(error)) from error
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            raise
+        raise RunError(
+            f"Could not write in {plan.folder.path}: {error}. Its last checkpoint is whole."
+        ) from error
 
 
 def _trainer(settings: dict[str, Any]) -> Trainer:
@@ -132,9 +156,13 @@ def _loggers(given: Any, plan: Plan, is_rank_zero: bool, cleanup: ExitStack) -> 
     return loggers + as_list(given)
 
 
-def _quieten() -> None:
-    for name in ("lightning", "lightning.pytorch", "lightning.fabric"):
-        logging.getLogger(name).setLevel(logging.WARNING)
-    for message in EXPECTED_WARNINGS:
-        warnings.filterwarnings("ignore", message)
-    warnings.filterwarnings("ignore", category=DeprecationWarning, module=r"lightning\.")
+@contextmanager
+def quietly() -> Iterator[None]:
+    with warnings.catch_warnings(), ExitStack() as restore:
+        for logger in map(logging.getLogger, ("lightning", "lightning.pytorch", "lightning.fabric")):
+            restore.callback(logger.setLevel, logger.level)
+            logger.setLevel(logging.WARNING)
+        for message in EXPECTED_WARNINGS:
+            warnings.filterwarnings("ignore", message)
+        warnings.filterwarnings("ignore", category=DeprecationWarning, module=r"lightning\.")
+        yield

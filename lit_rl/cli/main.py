@@ -28,6 +28,8 @@ def main(arguments: list[str] | None = None) -> None:
     except (SetupError, RunError) as error:
         print(f"lit-rl: {error}", file=sys.stderr)
         sys.exit(2 if isinstance(error, SetupError) else 1)
+    except KeyboardInterrupt:  # before training, when there is nothing to save
+        sys.exit(130)
 
 
 def _command(words: list[str]) -> str:

@@ -2,6 +2,7 @@
 
 import json
 import os
+import zipfile
 from contextlib import ExitStack
 from dataclasses import astuple, dataclass
 from functools import cached_property
@@ -73,11 +74,22 @@ def _make_plan(cli: FitCLI, world_size: int, cleanup: ExitStack) -> Plan:
         checkpoint = folder.last
     if checkpoint is None:
         return Plan(str(folder.path), None, 0, finished=False)
-    env_steps = read_checkpoint(checkpoint)["lit_rl"]["clock"]["env_steps"]
-    one_step = config.get("data.init_args.num_envs", 1) * world_size
-    spent = env_steps + one_step > config.total_steps
+    env_steps = _env_steps_in(checkpoint)
+    spent = budget_is_spent(cli, env_steps, world_size)
     if spent and checkpoint != folder.last:
         raise SetupError(f"{checkpoint} is at env step {env_steps:,} already. Raise --total_steps to go on.")
     # A run killed between its last checkpoint and its summary goes through once more, to write that.
-    summarised = folder.summary.exists() and json.loads(folder.summary.read_text())["env_steps"] == env_steps
+    summarised = folder.read_summary().get("env_steps") == env_steps
     return Plan(str(folder.path), str(checkpoint), env_steps, finished=spent and summarised)
+
+
+def budget_is_spent(cli: FitCLI, env_steps: int, world_size: int) -> bool:
+    return env_steps + cli.config.get("data.init_args.num_envs", 1) * world_size > cli.config.total_steps
+
+
+def _env_steps_in(path: Path) -> int:
+    checkpoint = read_checkpoint(path)
+    for file in path.with_suffix(".ranks").glob(f"{checkpoint.get('rank_files')}-*"):
+        if not zipfile.is_zipfile(file):  # its index comes last
+            raise SetupError(f"{file} is cut short. Copy it again, or delete it to go on without its replay.")
+    return checkpoint["lit_rl"]["clock"]["env_steps"]

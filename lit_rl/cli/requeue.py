@@ -13,6 +13,8 @@ def requeue_if_wanted(received: signal.Signals) -> None:
     job = os.environ.get("SLURM_JOB_ID")
     if job is None or received == signal.SIGINT:
         return
+    if task := os.environ.get("SLURM_ARRAY_TASK_ID"):  # the last task's plain id stands for the whole array
+        job = f"{os.environ['SLURM_ARRAY_JOB_ID']}_{task}"
     try:
         shown = subprocess.run(
             ["scontrol", "show", "job", job], capture_output=True, text=True, timeout=20

@@ -1,18 +1,19 @@
 """A run folder: naming it, locking it, and checking that a command fits the run inside."""
 
 import hashlib
+import json
 import os
 import re
 import shutil
 import time
 import uuid
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import filelock
 import yaml
 
+from lit_rl.analysis.settings import flatten
 from lit_rl.engine.files import replace_text
 from lit_rl.errors import SetupError
 
@@ -62,7 +63,7 @@ class RunFolder:
         self.lock.release()
 
     def check_fits(self, saved: str, given: str) -> None:
-        before, after = (dict(_flatten(yaml.safe_load(config))) for config in (saved, given))
+        before, after = (dict(flatten(yaml.safe_load(config))) for config in (saved, given))
         differences = [
             f"{name} is {before.get(name)} there and {after.get(name)} here"
             for name in dict.fromkeys([*before, *after])
@@ -74,19 +75,15 @@ class RunFolder:
                 "Give only --run_dir to carry on with it, or choose another folder."
             )
 
+    def read_summary(self) -> dict[str, Any]:
+        """Empty if there is none, or if it is damaged: the run then writes it again."""
+        try:
+            return json.loads(self.summary.read_text())
+        except (OSError, ValueError):
+            return {}
+
     def wandb_id(self) -> str:
         path = self.path / "wandb_id"
         if not path.exists():
             replace_text(path, os.environ.get("WANDB_RUN_ID") or uuid.uuid4().hex[:12])
         return path.read_text().strip()
-
-
-def _flatten(settings: Any, prefix: str = "") -> Iterator[tuple[str, Any]]:
-    if not isinstance(settings, dict):
-        yield (
-            prefix.removesuffix("."),
-            "32-true" if prefix == "trainer.precision." and settings in (None, 32, "32") else settings,
-        )
-        return
-    for name, value in settings.items():
-        yield from _flatten(value, prefix if name == "init_args" else f"{prefix}{name}.")

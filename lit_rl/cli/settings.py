@@ -3,7 +3,7 @@
 import argparse
 import json
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any
 
 import yaml
 from lightning.pytorch import LightningDataModule
@@ -11,8 +11,10 @@ from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
 
 import lit_rl.datamodules  # noqa: F401  so that `--data RolloutDataModule` needs no module path
 from lit_rl.algorithms import Algorithm
-from lit_rl.cli.recipes import find_config
-from lit_rl.core import Count, between
+from lit_rl.cli.mistakes import NO_RECIPE, explain, first_cause
+from lit_rl.cli.parser import PlainParser
+from lit_rl.cli.recipes import bundled, find_config
+from lit_rl.core import Count, between, whole
 from lit_rl.engine import CompileMode
 from lit_rl.errors import SetupError
 
@@ -34,13 +36,6 @@ FLAGS: dict[str, tuple[Any, Any, str]] = {
 }
 
 
-class PlainParser(LightningArgumentParser):
-    def error(self, message: str, ex: Exception | None = None) -> NoReturn:
-        if not self.exit_on_error:  # a nested parser, trying one of several types
-            super().error(message, ex)
-        raise SystemExit(SetupError(message))  # jsonargparse would catch and rewrap a ValueError
-
-
 class FitCLI(LightningCLI):
     """Parses the settings. Nothing is built until `build` is called."""
 
@@ -54,7 +49,11 @@ class FitCLI(LightningCLI):
             seed_everything_default=0,
             trainer_defaults={"max_epochs": -1, "devices": "auto", "enable_model_summary": False},
             parser_class=PlainParser,
-            parser_kwargs={"prog": "lit-rl fit", "description": "Train, or carry on with a run."},
+            parser_kwargs={
+                "allow_abbrev": False,
+                "prog": "lit-rl fit",
+                "description": "Train, or carry on with a run.",
+            },
             args=arguments,
             run=False,
             auto_configure_optimizers=False,
@@ -69,7 +68,10 @@ class FitCLI(LightningCLI):
 
     def parse_arguments(self, parser: LightningArgumentParser, args: Any) -> None:
         self.config = self.parse(args)
-        between("seed_everything", self.config.seed_everything, 0, 2**32 - 1)
+        self.given_seed = between("seed_everything", self.config.seed_everything, 0, 2**32 - 1)
+        whole("eval_episodes", self.config.eval_episodes, minimum=0)
+        if self.config.eval_every is not None:
+            whole("eval_every", self.config.eval_every)
         if self.config.trainer.gradient_clip_val is not None:
             raise SetupError("The algorithm clips its own gradients: set --model.max_grad_norm instead.")
 
@@ -77,7 +79,11 @@ class FitCLI(LightningCLI):
         try:
             return self.parser.parse_args(arguments)
         except SystemExit as stop:
-            raise stop.code if isinstance(stop.code, SetupError) else stop from None
+            if not isinstance(stop.code, SetupError):
+                raise
+            configs = [Path(word.partition("=")[2]) for word in arguments if word.startswith("--config=")]
+            users_own = [config for config in configs if config not in bundled().values()]
+            raise SetupError(explain(str(stop.code), users_own)) from None
 
     def instantiate_classes(self) -> None:
         """Put off until `build`, since the launcher and the run folder have a say."""
@@ -87,7 +93,7 @@ class FitCLI(LightningCLI):
         try:
             built = self.parser.instantiate(self.config)
         except (ValueError, TypeError) as error:
-            raise SetupError(str(error)) from error
+            raise SetupError(first_cause(error)) from error
         self.model, self.datamodule = built.model, built.data
         return dict(built.trainer.items(branches=True, nested=False))
 
@@ -119,11 +125,11 @@ def complete_arguments(arguments: list[str]) -> list[str]:
     folders = [known.run_dir, known.ckpt_path and Path(known.ckpt_path).absolute().parent.parent]
     for folder in filter(None, folders):
         if (saved := Path(folder, "config.yaml").expanduser()).is_file():
+            _read(saved)
             return [f"--config={saved}", *completed]
-    if not any("help" in word or word == "-h" or word.startswith("--print_config") for word in arguments):
-        raise SetupError(
-            "Give a recipe or a file with --config, or a --run_dir to carry on with. See `lit-rl recipes`."
-        )
+    asks = any("help" in word or word == "-h" or word.startswith("--print_config") for word in arguments)
+    if not (configs or asks):
+        raise SetupError(NO_RECIPE)
     return completed
 
 
@@ -131,7 +137,14 @@ def _read(config: Path) -> dict[str, Any]:
     try:
         settings = (json.loads if config.suffix == ".json" else yaml.safe_load)(config.read_text("utf-8-sig"))
     except (ValueError, yaml.YAMLError, OSError) as error:
-        raise SetupError(f"{config} cannot be read as UTF-8 YAML or JSON: {error}") from error
-    if not isinstance(settings, dict):
+        problem = str(error)
+        if isinstance(error, yaml.MarkedYAMLError) and error.problem_mark:
+            problem = f"{error.problem}, on line {error.problem_mark.line + 1}."
+        raise SetupError(
+            f"{config} cannot be read as UTF-8 YAML or JSON: {problem.splitlines()[0]}"
+        ) from error
+    if not isinstance(settings, dict) or not settings:
         raise SetupError(f"{config} holds no settings.")
+    if not isinstance(settings.get("trainer", {}), dict):
+        raise SetupError(f"{config}: trainer must be a mapping of the Trainer's settings, or be left out.")
     return settings

@@ -1,0 +1,61 @@
+"""A comparison's tables, as rows of text under a header row, for the terminal and the page alike."""
+
+import json
+from itertools import combinations
+
+from lit_rl.analysis.groups import Group, differing
+from lit_rl.analysis.runs import ENERGY, SECONDS, STEPS
+from lit_rl.analysis.statistics import CONFIDENCE, Estimate, estimate, probability_of_improvement
+from lit_rl.analysis.text import duration, energy, number
+
+Rows = list[list[str]]
+
+
+def score_rows(groups: list[Group]) -> Rows:
+    rows = [["Runs", "Seeds", "IQM", f"{CONFIDENCE:.0%} interval", "Env steps", "Wall time", "Energy"]]
+    for group in groups:
+        counted, (value, low, high) = len(group.counted), group.iqm
+        seeds = str(counted) if counted == len(group.runs) else f"{counted} of {len(group.runs)}"
+        interval = "-" if low is None else f"{number(low)} to {number(high)}"
+        steps, seconds, kwh = map(group.mean_last, (STEPS, SECONDS, ENERGY))
+        rows.append(
+            [group.name, seeds, number(value), interval, number(steps), duration(seconds), energy(kwh)]
+        )
+    return rows
+
+
+def improvement_rows(groups: list[Group]) -> Rows:
+    """The chance that a seed of the row's group beats one of the column's."""
+    cells = {}
+    for first, second in combinations(groups, 2):
+        value, low, high = estimate(probability_of_improvement, first.scores, second.scores)
+        cells[first, second] = _chance(Estimate(value, low, high))
+        cells[second, first] = _chance(Estimate(1 - value, *(() if low is None else (1 - high, 1 - low))))
+    rows = [[row.name, *(cells.get((row, column), "") for column in groups)] for row in groups]
+    return [["", *(group.name for group in groups)], *rows]
+
+
+def best_against_others(groups: list[Group]) -> Rows:
+    best, *others = groups
+    chances = [estimate(probability_of_improvement, best.scores, other.scores) for other in others]
+    rows = [[other.name, _chance(chance)] for other, chance in zip(others, chances, strict=True)]
+    return [[f"{best.name} against", "Probability of improvement"], *rows]
+
+
+def setting_rows(groups: list[Group]) -> Rows:
+    """A row for each setting that differs."""
+    rows = [["Setting", *(group.name for group in groups)]]
+    for name in differing([group.settings for group in groups]):
+        rows.append([name.removesuffix(".class_path"), *(_value(name, group) for group in groups)])
+    return rows
+
+
+def _chance(chance: Estimate) -> str:
+    return f"{chance.value:.2f}" + ("" if chance.low is None else f" ({chance.low:.2f} to {chance.high:.2f})")
+
+
+def _value(name: str, group: Group) -> str:
+    value = group.settings.get(name, "-")
+    if isinstance(value, str):
+        return value.rpartition(".")[2] if value.startswith(("lit_rl.", "torch.")) else value
+    return f"{value:,}" if type(value) is int else json.dumps(value, default=str, ensure_ascii=False)

@@ -1,0 +1,99 @@
+"""Keeps each share of the machine busy with a seed, until all have ended or a signal arrives."""
+
+import signal
+import sys
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+from multiprocessing.connection import wait
+from typing import Any
+
+from tqdm import tqdm
+
+from lit_rl.analysis.text import number, printable
+from lit_rl.callbacks.progress import LAYOUT
+from lit_rl.callbacks.signals import SIGNALS
+from lit_rl.cli.run_folder import RunFolder
+from lit_rl.cli.seed_process import ReportSteps, SeedProcess
+from lit_rl.cli.shares import Share
+
+
+@dataclass(eq=False)
+class Seed:
+    value: int
+    folder: RunFolder
+    state: str = "waiting"  # then finished, stopped or failed
+    report: ReportSteps = field(default_factory=ReportSteps)
+
+    def arguments(self, shared: list[str]) -> list[str]:
+        return [*shared, f"--seed_everything={self.value}", f"--run_dir={self.folder.path}"]
+
+
+class SeedQueue:
+    """A signal is passed on to every run, which saves and stops. A second Ctrl-C kills them."""
+
+    def __init__(self, seeds: list[Seed], arguments: list[str], total_steps: int) -> None:
+        self.seeds, self.arguments, self.total_steps = seeds, arguments, total_steps
+        self.running: dict[Seed, SeedProcess] = {}
+        self.received: signal.Signals | None = None
+
+    def run(self, shares: list[Share]) -> None:
+        waiting, free = [seed for seed in self.seeds if seed.state == "waiting"], list(shares)
+        with ExitStack() as cleanup:
+            for each in SIGNALS:
+                cleanup.callback(signal.signal, each, signal.signal(each, self._note))
+            cleanup.callback(lambda: [run.end() for run in self.running.values()])
+            bar, told = cleanup.enter_context(self._bar()), False
+            while self.running or (waiting and not self.received):
+                while waiting and free and not self.received:
+                    self._start(waiting.pop(0), free.pop(0))
+                if self.received and not told:
+                    told = True
+                    tqdm.write(f"{self.received.name}: each run saves and stops. Ctrl-C again kills them.")
+                    for run in self.running.values():
+                        run.send(self.received)
+                wait([run.process.sentinel for run in self.running.values()], timeout=0.2)
+                ended = [seed for seed, run in self.running.items() if not run.process.is_alive()]
+                free += [self._collect(seed) for seed in ended]
+                finished = sum(seed.state == "finished" for seed in self.seeds)
+                bar.set_postfix_str(f"{finished}/{len(self.seeds)} seeds finished", refresh=False)
+                bar.update(self._env_steps() - bar.n)
+
+    def _start(self, seed: Seed, share: Share) -> None:
+        log = seed.folder.path / "output.log"
+        self.running[seed] = SeedProcess(seed.arguments(self.arguments), share, log, seed.report)
+
+    def _collect(self, seed: Seed) -> Share:
+        run = self.running.pop(seed)
+        code = run.end()
+        if code == 0:
+            seed.state = "finished"
+            score = number(seed.folder.read_summary().get("eval_return"))
+            tqdm.write(f"Seed {seed.value} finished, with an evaluation return of {score}.")
+        elif code - 128 in SIGNALS or -code in SIGNALS or (self.received and code == -signal.SIGKILL):
+            seed.state = "stopped"
+        else:
+            seed.state = "failed"
+            tqdm.write(printable(f"Seed {seed.value} failed: {run.last_words()} See {run.log}"), sys.stderr)
+        return run.share
+
+    def _note(self, number: int, frame: Any) -> None:
+        if self.received and number == signal.SIGINT:
+            for run in self.running.values():
+                run.send(signal.SIGKILL)
+        self.received = self.received or signal.Signals(number)
+
+    def _env_steps(self) -> int:
+        return sum(min(seed.report.env_steps.value, self.total_steps) for seed in self.seeds)
+
+    def _bar(self) -> tqdm:
+        return tqdm(
+            total=self.total_steps * len(self.seeds),
+            initial=self._env_steps(),
+            unit=" steps",
+            unit_scale=True,
+            bar_format=LAYOUT,
+            dynamic_ncols=True,
+            miniters=0,
+            smoothing=0.02,  # runs report in bursts
+            mininterval=0.2 if sys.stderr.isatty() else 30,  # a job's log file keeps every redraw
+        )
