@@ -1,6 +1,5 @@
 """Greedy evaluation during training."""
 
-from functools import partial
 from typing import Any
 
 from lightning.pytorch import Callback, Trainer
@@ -16,7 +15,7 @@ class Evaluation(Callback):
 
     Args:
         every: The env steps between evaluations. By default, a tenth of the budget, and at least 10,000.
-        episodes: The episodes in each evaluation. They have the same seeds every time.
+        episodes: The episodes in each evaluation, against each opponent. They have the same seeds every time.
     """
 
     def __init__(self, every: Count | None = None, episodes: int = 10) -> None:
@@ -41,15 +40,10 @@ class Evaluation(Callback):
 
     def evaluate(self, algorithm: Any) -> None:
         data, ranks, resources = algorithm.data, algorithm.engine.ranks, algorithm.resources
-        make_envs = partial(
-            data.source.make,
-            float_type=resources.float_type,
-            threads=resources.cores,
-            workers=data.num_workers,
-        )
+        using = {"float_type": resources.float_type, "threads": resources.cores, "workers": data.num_workers}
         own_count = len(range(ranks.rank, self.episodes, ranks.size))
         with algorithm.clock.paused():
-            own = play_episodes(algorithm.policy, make_envs, own_count, algorithm.seeds)
+            own = play_episodes(algorithm.policy, data.source, own_count, algorithm.seeds, **using)
             result = summarise([episode for episodes in ranks.gather(own) for episode in episodes])
         self.evaluated_at, self.latest = algorithm.clock.env_steps, result["return_mean"]
         algorithm.record(
@@ -58,6 +52,8 @@ class Evaluation(Callback):
                 "eval/episode_return_std": result["return_std"],
                 "eval/episode_length": result["length_mean"],
             }
+            | {f"eval/episode_return/{name}": own["return_mean"] for name, own in result["opponents"].items()}
+            | {f"eval/info/{name}": value for name, value in result["info_mean"].items()}
         )
 
     def summary(self) -> dict[str, Any]:

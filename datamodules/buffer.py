@@ -1,4 +1,4 @@
-"""A ring of transitions from envs that step together."""
+"""What every replay buffer does, wherever it puts its transitions."""
 
 from typing import Any
 
@@ -6,100 +6,118 @@ import numpy as np
 import optree
 import torch
 
-from lit_rl.core import BoxActions, EnvSpec, Step
-from lit_rl.datamodules.frames import FrameStore
+from lit_rl.core import ArraySpec, Arrivals, EnvSpec
+from lit_rl.datamodules.priorities import Priorities, Prioritised
 
 
-class ReplayBuffer:
-    """The transition of env `e` at step `t` has the index `(t % rows) * envs + e`."""
+class Buffer:
+    """The transitions of one group. Each points to its successor, so `slots` slots may arrive in any order.
 
-    def __init__(self, spec: EnvSpec, capacity: int, envs: int, float_type: str = "float32") -> None:
-        self.envs, self.rows = envs, max(capacity // envs, 1)
-        self.capacity = self.rows * envs
-        self.time = 0
-        leaves: list[Any]
-        leaves, self.structure = optree.tree_flatten(spec.obs)  # type: ignore[arg-type]
-        self.stores = [FrameStore(leaf, self.rows, envs) for leaf in leaves]
-        action_shape, action_type = _action_layout(spec, float_type)
+    A subclass chooses each transition's index and stores the observations.
+    """
+
+    saved: tuple[str, ...] = ("action", "reward", "terminated", "successor")
+
+    def __init__(
+        self,
+        spec: EnvSpec,
+        capacity: int,
+        slots: int,
+        float_type: str = "float32",
+        prioritised: Prioritised | None = None,
+    ) -> None:
+        self.capacity, self.slots = max(capacity, slots), slots
+        self.added = 0
+        self.leaves: list[Any]
+        self.leaves, self.structure = optree.tree_flatten(spec.obs)  # type: ignore[arg-type]
+        action_shape, action_type = spec.action.layout(float_type)
         self.action = np.zeros((self.capacity, *action_shape), action_type)
         self.reward = np.zeros(self.capacity, float_type)
         self.terminated = np.zeros(self.capacity, bool)
-        self.followed = np.zeros(self.capacity, bool)  # the env's next transition is stored, and continues it
-        self.ongoing = np.zeros(envs, bool)  # the env's newest transition will be continued
+        self.successor = np.zeros(self.capacity, np.int32)  # itself, at an ending or the slot's newest step
+        self.priorities = Priorities(prioritised, self.capacity) if prioritised else None
+
+    @classmethod
+    def bytes_per_step(cls, spec: EnvSpec, float_type: str) -> float:
+        action = np.zeros(*spec.action.layout(float_type)).nbytes
+        leaves: list[Any] = optree.tree_leaves(spec.obs)  # type: ignore[arg-type]
+        return sum(map(cls.bytes_per_obs, leaves)) + action + np.dtype(float_type).itemsize + 5
 
     @staticmethod
-    def bytes_per_step(spec: EnvSpec, float_type: str) -> float:
-        action = np.zeros(*_action_layout(spec, float_type)).nbytes
-        leaves: list[Any] = optree.tree_leaves(spec.obs)  # type: ignore[arg-type]
-        return sum(map(FrameStore.bytes_per_step, leaves)) + action + np.dtype(float_type).itemsize + 2
+    def bytes_per_obs(spec: ArraySpec) -> float:
+        raise NotImplementedError
 
     def __len__(self) -> int:
-        return min(self.time, self.rows) * self.envs
+        raise NotImplementedError
 
-    def newest(self, steps: int) -> np.ndarray:
-        """The indices of the latest `steps` steps of all envs."""
-        return np.arange((self.time - steps) * self.envs, self.time * self.envs) % self.capacity
+    def place(self, arrivals: Arrivals) -> Any:
+        """Stores the observations, links their predecessors to them, and returns their indices."""
+        raise NotImplementedError
 
-    def add(self, obs: Any, action: np.ndarray, step: Step) -> None:
-        fresh = [env for env, ongoing in enumerate(self.ongoing.tolist()) if not ongoing]
-        flatten: Any = self.structure.flatten_up_to
-        for store, before, after in zip(self.stores, flatten(obs), flatten(step.next_obs), strict=True):
-            store.add(self.time, before, after, fresh)
-        self.followed[self._last_row()] = self.ongoing
-        self.time += 1
-        newest = self._last_row()
-        self.action[newest], self.reward[newest] = action, step.reward
-        self.terminated[newest], self.followed[newest] = step.terminated, False
-        self.ongoing = ~(step.terminated | step.truncated)
+    def uniform(self, random: np.random.Generator, count: int) -> np.ndarray:
+        raise NotImplementedError
+
+    def newest(self, count: int) -> np.ndarray:
+        """The indices of the latest `count` transitions; repeated if there are fewer."""
+        raise NotImplementedError
+
+    def obs(self, index: np.ndarray) -> Any:
+        raise NotImplementedError
+
+    def next_obs(self, index: np.ndarray) -> Any:
+        raise NotImplementedError
 
     def cut_episodes(self) -> None:
         """Marks the newest steps as truncated, for when the envs have been restarted."""
-        self.ongoing[:] = False
+        raise NotImplementedError
 
-    def obs(self, index: np.ndarray) -> Any:
-        return self.structure.unflatten([store.obs(index) for store in self.stores])
+    def add(self, arrivals: Arrivals) -> None:
+        index = self.place(arrivals)
+        self.added += len(index)
+        self.action[index], self.reward[index] = arrivals.action, arrivals.reward
+        self.terminated[index], self.successor[index] = arrivals.terminated, index
+        if self.priorities is not None:
+            self.priorities.add(index)
+
+    def draw(self, random: np.random.Generator, count: int, progress: float) -> tuple[np.ndarray, np.ndarray]:
+        """Indices, with replacement, and their importance weights."""
+        if self.priorities is None:
+            return self.uniform(random, count), np.ones(count, self.reward.dtype)
+        index, weight = self.priorities.sample(random, count, progress)
+        return index, weight.astype(self.reward.dtype)
 
     def gather(self, index: np.ndarray, steps: int, discount: float) -> tuple[Any, ...]:
         """The first six fields of `Transitions`. A span stops early at an ending or at the newest step."""
-        last, reward = index, self.reward[index]
+        last, reward = index, self.reward.take(index)
         discounts = np.full(len(index), discount, self.reward.dtype)
         for _ in range(steps - 1):
-            goes_on = self.followed[last]
-            last = (last + self.envs * goes_on) % self.capacity
-            reward += goes_on * discounts * self.reward[last]
+            before, last = last, self.successor.take(last)
+            goes_on = last != before
+            reward += goes_on * discounts * self.reward.take(last)
             np.multiply(discounts, discount, out=discounts, where=goes_on)
-        next_obs = self.structure.unflatten([store.next_obs(last) for store in self.stores])
-        return (
-            self.obs(index),
-            self.action.take(index, axis=0),
-            reward,
-            next_obs,
-            self.terminated[last],
-            discounts,
-        )
+        action = self.action.take(index, axis=0)
+        return self.obs(index), action, reward, self.next_obs(last), self.terminated.take(last), discounts
 
     def state_dict(self) -> dict[str, Any]:
-        columns = {name: torch.from_numpy(column) for name, column in self._columns().items()}
-        stores = [store.state_dict(self.time) for store in self.stores]
-        return {"time": self.time, "capacity": self.capacity, "stores": stores, **columns}
+        """Views of the parts in use: saving copies nothing."""
+        return {
+            "kind": type(self).__name__,
+            "added": self.added,
+            "capacity": self.capacity,
+            "priorities": self.priorities and self.priorities.state_dict(),
+            **{name: torch.from_numpy(getattr(self, name)[: self.added]) for name in self.saved},
+        }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        self.time = state["time"]
-        for name, column in self._columns().items():
-            column[:] = state[name].numpy()
-        for store, saved in zip(self.stores, state["stores"], strict=True):
-            store.load_state_dict(self.time, saved)
+        """A subclass restores what `len` and `held` need before it calls this."""
+        self.added = state["added"]
+        for name in self.saved:
+            getattr(self, name)[: self.added] = state[name].numpy()
+        if self.priorities is not None and state["priorities"] is not None:
+            self.priorities.load_state_dict(state["priorities"])
+        elif self.priorities is not None and len(self):
+            self.priorities.add(self.held())
 
-    def _last_row(self) -> slice:
-        first = (self.time - 1) % self.rows * self.envs
-        return slice(first, first + self.envs)
-
-    def _columns(self) -> dict[str, np.ndarray]:
-        names = ("action", "reward", "terminated", "followed")
-        return {name: getattr(self, name)[: len(self)] for name in names} | {"ongoing": self.ongoing}
-
-
-def _action_layout(spec: EnvSpec, float_type: str) -> tuple[tuple[int, ...], str]:
-    if isinstance(spec.action, BoxActions):
-        return (spec.action.size,), float_type
-    return ((len(spec.action.counts),) if spec.action.shape else ()), "int64"
+    def held(self) -> np.ndarray:
+        """The indices of all transitions."""
+        return np.arange(len(self))

@@ -47,6 +47,9 @@ class Priorities:
         """New transitions get the highest priority so far, so each is soon seen."""
         self._set(index, self.highest)
 
+    def remove(self, index: np.ndarray) -> None:
+        self._set(index, 0.0)
+
     def update(self, index: np.ndarray, td_error: np.ndarray) -> None:
         priority = (np.abs(td_error, dtype=float) + self.settings.epsilon) ** self.settings.alpha
         # A diverged loss ends the run at the cycle's end; until then the sums must stay usable.

@@ -55,10 +55,9 @@ class RolloutDataModule(EnvDataModule):
         played: list[Any] = []
         notes = []
         for _ in range(steps):
-            obs = self.obs
-            action, note = self.link.explore(obs)
-            step = self.step(action)
-            played.append((obs, action, step.reward, step.next_obs, step.terminated, step.truncated))
+            action, note = self.link.explore(self.player.obs)
+            (step,) = self.count(self.player.play(action))
+            played.append((step.obs, action, step.reward, step.next_obs, step.terminated, step.truncated))
             notes.append(note)
         columns = self.to_tensors(optree.tree_map(lambda *rows: np.array(rows), *played))
         obs, action, reward, next_obs, terminated, truncated = columns

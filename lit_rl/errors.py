@@ -15,6 +15,10 @@ class RunError(RuntimeError):
     """Training cannot go on. The last checkpoint is left as it was."""
 
 
+class NotFiniteError(RunError):
+    """A NaN or an infinity has turned up."""
+
+
 def suggestion(name: str, known: Iterable[str]) -> str:
     """A sentence that offers the known name nearest to a misspelt one, or nothing."""
     by_lowercase = {candidate.lower(): candidate for candidate in known}

@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from lit_rl.algorithms.resumable import Resumable
 from lit_rl.algorithms.statistics import EpisodeStatistics, mean_metrics
@@ -19,6 +19,7 @@ from lit_rl.core import (
     Obs,
     Resources,
     Seeds,
+    Trajectories,
     between,
     one_of,
     positive,
@@ -29,10 +30,9 @@ from lit_rl.engine import CompileMode, Engine, accelerated
 from lit_rl.engine.loop_counters import advance_global_step, log_against
 from lit_rl.engine.preparation import prepare_trainer
 from lit_rl.engine.random_state import separate_random_state
-from lit_rl.errors import RunError, SetupError
+from lit_rl.errors import NotFiniteError, RunError, SetupError
+from lit_rl.networks.modes import EvaluationMode, batch_norm_layers
 from lit_rl.networks.normalisers import ObsNormaliser
-
-MODE_SENSITIVE = (nn.modules.batchnorm._BatchNorm, nn.modules.dropout._DropoutNd)
 
 
 class Algorithm(RemembersArguments, Resumable):
@@ -46,6 +46,7 @@ class Algorithm(RemembersArguments, Resumable):
     """
 
     learns_from: ClassVar[type]
+    routine_prefix = ""  # tells apart the accelerated methods of algorithms that share an engine
 
     def __init__(
         self,
@@ -59,6 +60,7 @@ class Algorithm(RemembersArguments, Resumable):
         self.discount = between("discount", discount, 0, 1)
         self.obs_clip = positive("obs_clip", obs_clip) if normalise_obs else None
         self.compile_mode: CompileMode = one_of("compile", compile, ("auto", True, False))
+        self.cpc: Any = None
         self.recorded: dict[str, float] = {}
         self.save_hyperparameters(describe(self.arguments))
 
@@ -76,10 +78,35 @@ class Algorithm(RemembersArguments, Resumable):
     def start_cycle(self) -> None:
         """The place to follow schedules that change once a cycle, before any of its steps are taken."""
 
+    def before_acting(self) -> None:
+        """The place to follow schedules of the policy's own, which change with every env step."""
+
     def explore(self, obs: Obs) -> tuple[Tensor, dict[str, Tensor]]:
         """Actions for the training envs, and the policy's notes on them."""
+        self.before_acting()
         with torch.no_grad():
             return self._act(obs)
+
+    def diagnostics(self, batch: Any) -> Metrics:
+        """What the policy's network, if it has a `diagnostics` method, says about the cycle's last batch."""
+        if not hasattr(self.policy.network, "diagnostics"):
+            return {}
+        with torch.no_grad(), separate_random_state(self.device):
+            return self.policy.network.diagnostics(self.policy.normaliser(batch.obs))
+
+    def link(self) -> Link:
+        """What the datamodule may use of this algorithm."""
+        self.evaluation_mode = EvaluationMode(self.policy)
+        normalises = isinstance(getattr(self.policy, "normaliser", None), ObsNormaliser)
+        return Link(
+            explore=self._explore_arrays,
+            acting_policy=self._acting_policy,
+            observe=self._observe if normalises else None,
+            agree=self.engine.ranks.all,
+            discount=self.discount,
+            seeds=self.seeds,
+            cpc=self.cpc,
+        )
 
     def record(self, metrics: dict[str, float]) -> None:
         """Logs numbers at the current env step, and shows them to callbacks. Call it on every rank."""
@@ -107,11 +134,16 @@ class Algorithm(RemembersArguments, Resumable):
 
     def on_train_start(self) -> None:
         self._episodes = [EpisodeStatistics(self.engine.ranks)]  # in a list, to keep it out of the networks
-        self._mode_sensitive = [layer for layer in self.policy.modules() if isinstance(layer, MODE_SENSITIVE)]
-        observe = self._observe if isinstance(self.policy.normaliser, ObsNormaliser) else None
-        self.start_run(Link(self._explore_arrays, observe, self.engine.ranks.all, self.discount, self.seeds))
+        self._batch_norms = batch_norm_layers(self)
+        self.start_run(self.link())
         log_against(self.trainer, self.clock)
         self.clock.start_lap()
+
+    def on_fit_end(self) -> None:
+        if self.clock.failure is not None:
+            raise RunError(
+                f"{self.clock.failure.strip()}\nTraining stopped at env step {self.clock.env_steps:,}."
+            )
 
     def teardown(self, stage: str) -> None:
         self.engine.accelerator.close()
@@ -120,52 +152,59 @@ class Algorithm(RemembersArguments, Resumable):
         self.recorded = {}
         self.start_cycle()
         updates: list[Metrics] = []
-        with self.engine.cycle():
-            for batch in cycle:
-                learned = self.learn(batch)
-                for metrics in [learned] if isinstance(learned, dict) else learned:
-                    td_error = metrics.pop("td_error", None)
-                    if cycle.prioritise is not None and td_error is not None:
-                        cycle.prioritise(td_error)
-                    updates.append(metrics)
-                    self.clock.updates += 1
-            updates.append(self._diagnostics(cycle.latest))
+        try:
+            with self.engine.cycle():
+                self._learn_from(cycle, updates)
+        except NotFiniteError as error:
+            self._require_finite_losses(mean_metrics(updates))  # if there is one, it came first
+            raise NotFiniteError(f"{error} at env step {self.clock.env_steps:,}.") from None
+        self.engine.share_statistics(self._batch_norms)
         self._log_cycle(mean_metrics(updates, self.engine.ranks))
         advance_global_step(self.trainer)
-        self.trainer.should_stop |= self.clock.finished
+        self.clock.interrupted |= self.clock.failure is not None
+        self.trainer.should_stop |= self.clock.finished or self.clock.interrupted
+
+    def _learn_from(self, cycle: Cycle, updates: list[Metrics]) -> None:
+        for batch in cycle:
+            if type(batch) is Trajectories:
+                updates.append(self.cpc.learn(batch, self.engine))
+                continue
+            learned = self.learn(batch)
+            for metrics in [learned] if isinstance(learned, dict) else learned:
+                td_error = metrics.pop("td_error", None)
+                if cycle.prioritise is not None and td_error is not None:
+                    cycle.prioritise(td_error)
+                updates.append(metrics)
+                self.clock.updates += 1
+        if cycle.latest is not None:
+            updates.append(self.diagnostics(cycle.latest))
 
     @accelerated
     def _act(self, obs: Obs) -> tuple[Tensor, dict[str, Tensor]]:
-        for layer in self._mode_sensitive:
-            layer.eval()
-        acted = self.policy.explore(obs)
-        for layer in self._mode_sensitive:
-            layer.train()
-        return acted
+        with self.evaluation_mode:
+            return self.policy.explore(obs)
 
     def _explore_arrays(self, obs: Any) -> tuple[np.ndarray, dict[str, Tensor]]:
         action, notes = self.explore(to_tensors(obs, self.engine.device))
         return action.numpy(force=True), notes
 
+    def _acting_policy(self) -> torch.nn.Module:
+        self.before_acting()
+        return self.policy
+
     def _observe(self, obs: Obs) -> None:
-        assert isinstance(self.policy.normaliser, ObsNormaliser)
         self.policy.normaliser.update(obs, self.engine.moments)
 
-    def _diagnostics(self, batch: Any) -> Metrics:
-        """What the policy's network, if it has a `diagnostics` method, says about the cycle's last batch."""
-        network: Any = self.policy.network
-        if batch is None or not hasattr(network, "diagnostics"):
-            return {}
-        with torch.no_grad(), separate_random_state(self.device):
-            return network.diagnostics(self.policy.normaliser(batch.obs))
-
-    def _log_cycle(self, metrics: dict[str, float]) -> None:
+    def _require_finite_losses(self, metrics: dict[str, float]) -> None:
         for name, value in metrics.items():
             if name.endswith("loss") and not math.isfinite(value):
-                raise RunError(f"{name} became {value} by env step {self.clock.env_steps:,}.")
+                raise NotFiniteError(f"{name} became {value} by env step {self.clock.env_steps:,}.")
+
+    def _log_cycle(self, metrics: dict[str, float]) -> None:
+        self._require_finite_losses(metrics)
         (episodes,) = self._episodes
         episodes.update(self.data.take_episodes())
-        metrics = episodes.compute() | metrics
+        metrics = episodes.compute() | metrics | self.data.take_metrics()
         episodes.reset()
         self.record(
             {name if "/" in name else f"train/{name}": value for name, value in metrics.items()}

@@ -1,13 +1,15 @@
 """Deep Q-learning."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch.optim import Adam, Optimizer
 
 from lit_rl.algorithms.actions import require_actions
 from lit_rl.algorithms.base import Algorithm
-from lit_rl.core import Count, EnvSpec, Metrics, Obs, Transitions, between, positive, whole
+from lit_rl.core import Count, EnvSpec, Metrics, Transitions, between, positive, whole
 from lit_rl.engine import accelerated
 from lit_rl.functional.losses import huber_loss
 from lit_rl.functional.returns import chosen, td_target
@@ -22,9 +24,10 @@ class DQN(Algorithm):
 
     Args:
         network: Gives the value of every action.
-        learning_rate: Adam's rate at the start.
+        optimizer: Any `torch.optim` class. By default, Adam.
+        learning_rate: Its rate at the start.
         anneal_learning_rate: Lower the rate linearly to 0 over the budget.
-        adam_epsilon: The constant in Adam's denominator.
+        adam_epsilon: The constant in the default Adam's denominator.
         double: The online network chooses the next action, and the target network values it.
         huber_threshold: The error beyond which the loss grows linearly.
         max_grad_norm: The length to which the gradient is clipped.
@@ -41,6 +44,7 @@ class DQN(Algorithm):
     def __init__(
         self,
         network: Network = QNetwork,
+        optimizer: Callable[[Any, float], Optimizer] | None = None,
         learning_rate: float = 1e-4,
         anneal_learning_rate: bool = False,
         adam_epsilon: float = 1e-8,
@@ -58,7 +62,7 @@ class DQN(Algorithm):
         self.make_network = network
         self.learning_rate = positive("learning_rate", learning_rate)
         self.anneal_learning_rate = anneal_learning_rate
-        self.adam_epsilon = positive("adam_epsilon", adam_epsilon)
+        self.make_optimizer = optimizer or partial(Adam, eps=positive("adam_epsilon", adam_epsilon))
         self.double_target = double
         self.huber_threshold = positive("huber_threshold", huber_threshold)
         self.max_grad_norm = None if max_grad_norm is None else positive("max_grad_norm", max_grad_norm)
@@ -79,19 +83,16 @@ class DQN(Algorithm):
         self.policy = EpsilonGreedyPolicy(spec, self.make_network, self.obs_clip)
         self.network_target = target_copy(self.policy.network)
 
-    def configure_optimizers(self) -> torch.optim.Optimizer:
-        self.optimizer = torch.optim.Adam(self.policy.parameters(), self.learning_rate, eps=self.adam_epsilon)
+    def configure_optimizers(self) -> Optimizer:
+        self.optimizer = self.make_optimizer(self.policy.parameters(), self.learning_rate)
         return self.optimizer
 
-    def explore(self, obs: Obs) -> tuple[Tensor, dict[str, Tensor]]:
+    def before_acting(self) -> None:
         self.policy.set_epsilon(self.epsilon)
-        return super().explore(obs)
 
     def learn(self, batch: Transitions) -> Metrics:
         if self.anneal_learning_rate:
-            self.optimizer.param_groups[0]["lr"].fill_(
-                linear_schedule(self.learning_rate, 0, self.clock.progress)
-            )
+            self.engine.set_rate(self.optimizer, linear_schedule(self.learning_rate, 0, self.clock.progress))
         metrics = self.update(batch)
         if (self.clock.updates + 1) % self.target_period == 0:
             move_target(self.network_target, self.policy.network, self.target_rate)
@@ -99,7 +100,7 @@ class DQN(Algorithm):
 
     @accelerated
     def update(self, batch: Transitions) -> Metrics:
-        with torch.no_grad():
+        with torch.no_grad(), self.evaluation_mode:
             next_values = self.network_target(self.policy.normaliser(batch.next_obs))
             next_action = (self.policy(batch.next_obs) if self.double_target else next_values).argmax(dim=-1)
             target = td_target(

@@ -2,22 +2,23 @@
 
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import torch
 from lightning.pytorch import LightningModule
 
 from lit_rl.core import Clock, EnvSpec, Experience, Link, Resources, Seeds
 from lit_rl.core.descriptions import revive
+from lit_rl.core.spec import TeamSpec, spec_from_plain
 from lit_rl.engine import Engine
 from lit_rl.engine.checkpoints import FORMAT_VERSION, read_checkpoint
 from lit_rl.engine.random_state import random_state, restore_random_state, seed_random_state
-from lit_rl.errors import SetupError, notices
-from lit_rl.networks import Policy
+from lit_rl.errors import NotFiniteError, SetupError, notices
 
 
 class Resumable(LightningModule):
-    policy: Policy
+    plays: ClassVar[type] = EnvSpec
+    policy: Any
     engine: Engine
     resources: Resources
 
@@ -26,7 +27,7 @@ class Resumable(LightningModule):
         self.clock = Clock()
         self._saved: dict[str, Any] | None = None
 
-    def build(self, spec: EnvSpec) -> None:
+    def build(self, spec: Any) -> None:
         raise NotImplementedError
 
     def begin_run(self, data: Experience, seeds: Seeds) -> None:
@@ -34,6 +35,12 @@ class Resumable(LightningModule):
         self.data, self.seeds = data, seeds
         self.clock = Clock()
         spec = data.open(self.resources, self.clock)
+        if not isinstance(spec, self.plays):
+            raise SetupError(
+                "This env has several agents, so the model must be a Team of off-policy algorithms."
+                if isinstance(spec, TeamSpec)
+                else "A Team needs a PettingZoo env, but this one has a single agent."
+            )
         if not hasattr(self, "policy"):
             self.build(spec)
         elif self.policy.spec != spec:
@@ -43,6 +50,11 @@ class Resumable(LightningModule):
             self.double()  # now, since Lightning would do it only after loading a checkpoint into float32
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        for name, tensor in checkpoint["state_dict"].items():
+            if not tensor.isfinite().all():
+                raise NotFiniteError(
+                    f"{name} held a NaN or an infinity by env step {self.clock.env_steps:,}."
+                )
         checkpoint["lit_rl"] = {
             "format": FORMAT_VERSION,
             "algorithm": type(self).__name__,
@@ -108,7 +120,7 @@ class Resumable(LightningModule):
         saved = checkpoint.get("hyper_parameters", {})
         kept = {name: value for name, value in saved.items() if name not in settings}
         module = cls(**revive(kept), **settings)
-        module.build(EnvSpec.from_plain(checkpoint["lit_rl"]["spec"]))
+        module.build(spec_from_plain(checkpoint["lit_rl"]["spec"]))
         if checkpoint["lit_rl"]["float_type"] == "float64":
             module.double()
         module.load_state_dict(checkpoint["state_dict"])

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from lit_rl.algorithms.actions import require_actions
 from lit_rl.algorithms.base import Algorithm
+from lit_rl.algorithms.cpc import CPC
 from lit_rl.core import BoxActions, EnvSpec, Metrics, Obs, Transitions, between, positive
 from lit_rl.engine import accelerated
 from lit_rl.errors import SetupError
@@ -33,6 +34,7 @@ class SAC(Algorithm):
         min_temperature: The floor under a learned α.
         target_entropy: Default: minus the dimensions of a continuous action, or half the most possible.
         max_grad_norm: The length to which each network's gradient is clipped.
+        cpc: Also learn latents of whole episodes, for the replay's eviction.
     """
 
     learns_from = Transitions
@@ -50,6 +52,7 @@ class SAC(Algorithm):
         min_temperature: float = 0.0,
         target_entropy: float | None = None,
         max_grad_norm: float | None = None,
+        cpc: CPC | None = None,
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
@@ -63,6 +66,7 @@ class SAC(Algorithm):
         self.min_temperature = between("min_temperature", min_temperature, 0, temperature)
         self.chosen_entropy = target_entropy
         self.max_grad_norm = None if max_grad_norm is None else positive("max_grad_norm", max_grad_norm)
+        self.cpc = cpc
 
     def build(self, spec: EnvSpec) -> None:
         require_actions(self, spec, "bounded continuous", "discrete")
@@ -80,6 +84,8 @@ class SAC(Algorithm):
         self.critics = self.make_critics(spec)
         self.critics_target = target_copy(self.critics)
         self.log_temperature = nn.Parameter(torch.tensor(math.log(self.temperature)), self.learn_temperature)
+        if self.cpc is not None:
+            self.cpc.build(spec, self.policy.normaliser)
 
     def configure_optimizers(self) -> list[torch.optim.Optimizer]:
         def adam(parameters: Any, rate: float) -> torch.optim.Optimizer:
@@ -88,7 +94,8 @@ class SAC(Algorithm):
         self.actor_optimizer = adam(self.policy.parameters(), self.actor_learning_rate)
         self.critic_optimizer = adam(self.critics.parameters(), self.critic_learning_rate)
         self.temperature_optimizer = adam([self.log_temperature], self.actor_learning_rate)
-        return [self.actor_optimizer, self.critic_optimizer, self.temperature_optimizer]
+        optimizers = [self.actor_optimizer, self.critic_optimizer, self.temperature_optimizer]
+        return optimizers if self.cpc is None else [*optimizers, self.cpc.configure_optimizer()]
 
     @accelerated
     def learn(self, batch: Transitions) -> Metrics:

@@ -30,7 +30,7 @@ class EpisodeStatistics(Metric):
         return {"episode_return": score / count, "episode_length": length / count} if count else {}
 
 
-def mean_metrics(updates: list[Metrics], ranks: Ranks) -> dict[str, float]:
+def mean_metrics(updates: list[Metrics], ranks: Ranks | None = None) -> dict[str, float]:
     """Each metric's mean over the updates that reported it and over ranks, with one read from the device."""
     by_name = defaultdict(list)
     for metrics in updates:
@@ -39,4 +39,4 @@ def mean_metrics(updates: list[Metrics], ranks: Ranks) -> dict[str, float]:
     if not by_name:
         return {}
     means = torch.stack([torch.stack(values).detach().double().mean() for values in by_name.values()])
-    return dict(zip(by_name, ranks.average([means])[0].tolist(), strict=True))
+    return dict(zip(by_name, (ranks.average([means])[0] if ranks else means).tolist(), strict=True))

@@ -5,17 +5,18 @@ from typing import Any
 
 import torch
 
-from lit_rl.core import EnvSpec
 from lit_rl.core.descriptions import revive
+from lit_rl.core.spec import spec_from_plain
 from lit_rl.engine.checkpoints import read_checkpoint
 from lit_rl.envs import EnvSource
-from lit_rl.networks import Policy
+from lit_rl.networks import Policy, TeamPolicy
 
 
-def load_policy(run_or_checkpoint: str | Path) -> Policy:
+def load_policy(run_or_checkpoint: str | Path) -> Policy | TeamPolicy:
     """The policy in a checkpoint, or in a run folder's `last.ckpt`, on the CPU.
 
     Its `act(obs)` takes one observation as the env gives it, and returns the env-ready greedy action.
+    A team's is `act(obs, agent)`.
     """
     return policy_in(find_checkpoint(run_or_checkpoint))
 
@@ -25,10 +26,10 @@ def find_checkpoint(run_or_checkpoint: str | Path) -> dict[str, Any]:
     return read_checkpoint(path / "checkpoints" / "last.ckpt" if path.is_dir() else path)
 
 
-def policy_in(checkpoint: dict[str, Any]) -> Policy:
+def policy_in(checkpoint: dict[str, Any]) -> Policy | TeamPolicy:
     run = checkpoint["lit_rl"]
     with torch.random.fork_rng(devices=[]):  # initialising weights must not move the caller's generator
-        policy = revive(run["policy"])(EnvSpec.from_plain(run["spec"]))
+        policy = revive(run["policy"])(spec_from_plain(run["spec"]))
     if run["float_type"] == "float64":
         policy.double()
     weights = checkpoint["state_dict"].items()

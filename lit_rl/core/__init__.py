@@ -1,14 +1,17 @@
 """The vocabulary that every other layer shares."""
 
-from lit_rl.core.batches import Cycle, Metrics, Obs, Rollout, Transitions
+from lit_rl.core.batches import Cycle, Metrics, Obs, Rollout, Trajectories, Transitions
 from lit_rl.core.clock import Clock
-from lit_rl.core.contracts import Envs, Episode, Experience, Link, Resources, Step
+from lit_rl.core.contracts import Envs, Experience, Link, Resources
 from lit_rl.core.seeds import Seeds
 from lit_rl.core.settings import Count, at_least, below_one, between, one_of, positive, whole
-from lit_rl.core.spec import ArraySpec, BoxActions, DiscreteActions, EnvSpec, ObsSpec
+from lit_rl.core.spec import SOLO, ArraySpec, BoxActions, DiscreteActions, EnvSpec, ObsSpec, Spec, TeamSpec
+from lit_rl.core.steps import Arrivals, Episode, Step, TeamStep, Turn
 
 __all__ = [
+    "SOLO",
     "ArraySpec",
+    "Arrivals",
     "BoxActions",
     "Clock",
     "Count",
@@ -25,8 +28,13 @@ __all__ = [
     "Resources",
     "Rollout",
     "Seeds",
+    "Spec",
     "Step",
+    "TeamSpec",
+    "TeamStep",
+    "Trajectories",
     "Transitions",
+    "Turn",
     "at_least",
     "below_one",
     "between",

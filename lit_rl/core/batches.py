@@ -37,6 +37,13 @@ class Transitions(NamedTuple):
     weight: Tensor  # corrects for prioritised sampling; otherwise 1
 
 
+class Trajectories(NamedTuple):
+    """The observations of whole episodes, each with its final one, laid end to end."""
+
+    obs: Obs
+    length: list[int]
+
+
 def to_tensors(arrays: Any, device: torch.device) -> Any:
     """An array, or a nest of them, as tensors on the device. On a CPU they share the arrays' memory."""
     if isinstance(arrays, np.ndarray):
@@ -48,16 +55,17 @@ class Cycle:
     """One Lightning batch: many env steps and updates, played only as the algorithm iterates over it.
 
     Attributes:
-        latest: The batch drawn last, or None if the cycle held only warm-up steps.
+        latest: The rollout or transitions drawn last, or None if the cycle held only warm-up steps.
         prioritise: Takes the TD errors of that batch, where the replay has a use for them.
     """
 
-    def __init__(self, batches: Iterator[Any], prioritise: Callable[[Tensor], None] | None = None) -> None:
+    def __init__(self, batches: Iterator[Any], prioritise: Callable[[Any], None] | None = None) -> None:
         self._batches = batches
         self.prioritise = prioritise
         self.latest: Any = None
 
     def __iter__(self) -> Iterator[Any]:
         for batch in self._batches:
-            self.latest = batch
+            if type(batch) is not Trajectories:
+                self.latest = batch
             yield batch

@@ -14,7 +14,8 @@ class Clock:
     """Env steps count over all ranks; an update that all ranks take together counts once.
 
     Attributes:
-        interrupted: A signal asked the run to stop early.
+        interrupted: A signal or a failure stops the run early.
+        failure: What went wrong, to be raised once the run has been saved.
         alarms: Periods, in env steps, at whose multiples a cycle should end if it can.
     """
 
@@ -25,6 +26,7 @@ class Clock:
     steady_steps: int = 0
     steady_seconds: float = 0.0
     interrupted: bool = False
+    failure: str | None = None
     alarms: set[int] = field(default_factory=set)
     _origin: float = field(default_factory=time.perf_counter)
     _lap_time: float = 0.0

@@ -1,48 +1,35 @@
 """The protocols through which envs, datamodules and algorithms meet without importing each other."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any, NamedTuple, Protocol, runtime_checkable
+from dataclasses import dataclass, field
+from typing import Any, Protocol, runtime_checkable
 
-import numpy as np
 import torch
 
-from lit_rl.core.batches import Obs
+from lit_rl.core.batches import Obs, Trajectories
 from lit_rl.core.clock import Clock
 from lit_rl.core.seeds import Seeds
-from lit_rl.core.spec import EnvSpec
-
-
-class Episode(NamedTuple):
-    """A whole game, with its raw return and the numbers in its last `info`."""
-
-    env: int
-    score: float
-    length: int
-    info: dict[str, float]
-
-
-class Step(NamedTuple):
-    """The outcome of one action in every env, as `[env, ...]` arrays. No step spans a reset."""
-
-    next_obs: Any  # at an ending, the final observation
-    reward: np.ndarray
-    terminated: np.ndarray
-    truncated: np.ndarray
-    obs: Any  # what to act on next: `next_obs`, or after an ending the next episode's first observation
-    episodes: list[Episode]
+from lit_rl.core.spec import SOLO
+from lit_rl.core.steps import Episode
 
 
 class Envs(Protocol):
-    """Envs stepped together. Adapters hide autoreset and map actions to each env's own range."""
+    """Envs stepped together. Adapters hide autoreset and map actions to each env's own range.
 
-    spec: EnvSpec
+    With an `EnvSpec`, observations and actions are batches and `step` gives a `Step`. With a `TeamSpec` they
+    are lists, with an entry for the agent that each env waits for, and `step` gives a `TeamStep`.
+    """
+
+    spec: Any
     count: int
 
-    def reset(self, seeds: list[int]) -> Any:
-        """Starts each env from its own seed, and returns the observations."""
+    def check(self) -> None:
+        """Tries an env out, and raises a `SetupError` if it breaks its own spaces or its interface."""
 
-    def step(self, action: np.ndarray) -> Step: ...
+    def reset(self, seeds: list[int], env_steps: int = 0) -> Any:
+        """Starts each env from its own seed, at this point of the run, and returns the observations."""
+
+    def step(self, action: Any) -> Any: ...
 
     def snapshot(self) -> Any:
         """What `restore` needs, as tensors and primitives; None if these envs cannot be restored."""
@@ -64,21 +51,40 @@ class Resources:
     ranks_on_node: int = 1
 
 
+class EpisodeEncoder(Protocol):
+    """Learns from `batch_size` whole episodes every `update_every` env steps of one rank."""
+
+    batch_size: int
+    update_every: int
+
+    def embed(self, episodes: Trajectories) -> list[torch.Tensor]:
+        """Each episode's `[time, feature]` latents."""
+
+
 @dataclass(frozen=True)
 class Link:
     """What a datamodule gets from the algorithm.
 
     Attributes:
         explore: Gives the policy's actions, and its notes on them, for a batch of NumPy observations.
+        acting_policy: Gives the policy with its schedules up to date, for actors to copy.
         observe: Shows the normaliser a block of observations; None if there is no normaliser.
         agree: Whether something is true on every rank.
+        members: In a team, each group's own link.
     """
 
-    explore: Callable[[Any], tuple[np.ndarray, dict[str, torch.Tensor]]]
+    explore: Callable[[Any], tuple[Any, dict[str, torch.Tensor]]]
+    acting_policy: Callable[[], torch.nn.Module]
     observe: Callable[[Obs], None] | None
     agree: Callable[[bool], bool]
     discount: float
     seeds: Seeds
+    cpc: EpisodeEncoder | None = None
+    members: dict[str, "Link"] = field(default_factory=dict)
+
+    @property
+    def groups(self) -> dict[str, "Link"]:
+        return self.members or {SOLO: self}
 
 
 @runtime_checkable
@@ -87,13 +93,16 @@ class Experience(Protocol):
 
     batch_type: type
 
-    def open(self, resources: Resources, clock: Clock) -> EnvSpec:
-        """Makes the envs and sets the clock's budget. From `start` on, it counts env steps on that clock."""
+    def open(self, resources: Resources, clock: Clock) -> Any:
+        """Sets the clock's budget and returns the env's spec. From `start` on, it counts env steps there."""
 
     def start(self, link: Link, rank_state: dict[str, Any] | None) -> None: ...
 
     def take_episodes(self) -> list[Episode]:
         """The episodes that have ended since the last call."""
+
+    def take_metrics(self) -> dict[str, float]:
+        """What this rank's data has to report on the cycle."""
 
     def rank_state(self) -> dict[str, Any]:
         """What this rank needs in order to go on, as tensors and primitives."""

@@ -8,6 +8,8 @@ from typing import Any, TypeAlias
 import numpy as np
 
 SMALLEST_IMAGE = 36  # the side that the three Nature convolutions reduce to one pixel
+ACTION_MASK = "action_mask"  # the part of a Dict observation that marks the legal actions
+SOLO = ""  # the one group of an env that has a single agent
 
 
 @dataclass(frozen=True)
@@ -62,6 +64,10 @@ class BoxActions:
     def uniform(self, random: np.random.Generator, count: int) -> np.ndarray:
         return random.uniform(-1, 1, (count, self.size))
 
+    def layout(self, float_type: str) -> tuple[tuple[int, ...], str]:
+        """The shape and type of one action as an agent gives it."""
+        return (self.size,), float_type
+
     def to_env(self, action: np.ndarray) -> np.ndarray:
         """`[batch, size]` to `[batch, *shape]`, within each dimension's own bounds."""
         centre, radius, low, high = self._mapping
@@ -89,6 +95,9 @@ class DiscreteActions:
         choices = random.integers(self.counts, size=(count, len(self.counts)))
         return choices if self.shape else choices[:, 0]
 
+    def layout(self, float_type: str) -> tuple[tuple[int, ...], str]:
+        return ((len(self.counts),) if self.shape else ()), "int64"
+
     def to_env(self, action: np.ndarray) -> np.ndarray:
         shifted = action + self.start if any(self.start) else action
         return shifted.astype(self.dtype, copy=False).reshape(-1, *self.shape)
@@ -99,18 +108,60 @@ class EnvSpec:
     obs: ObsSpec
     action: BoxActions | DiscreteActions
 
+    @property
+    def groups(self) -> dict[str, "EnvSpec"]:
+        return {SOLO: self}
+
+    @cached_property
+    def has_action_mask(self) -> bool:
+        mask = self.obs.get(ACTION_MASK) if isinstance(self.obs, dict) else None
+        is_one_choice = isinstance(self.action, DiscreteActions) and not self.action.shape
+        return is_one_choice and isinstance(mask, ArraySpec) and mask.shape == self.action.counts  # type: ignore[union-attr]
+
+    def agents_in(self, group: str) -> int:
+        return 1
+
+    def random_actions(self, random: np.random.Generator, obs: Any, count: int) -> Any:
+        """Uniform among the legal ones."""
+        if not self.has_action_mask:
+            return self.action.uniform(random, count)
+        return (random.random(obs[ACTION_MASK].shape) + (obs[ACTION_MASK] > 0)).argmax(axis=-1)
+
     def to_plain(self) -> dict[str, Any]:
         return asdict(self)
 
-    @classmethod
-    def from_plain(cls, plain: dict[str, Any]) -> "EnvSpec":
-        def obs_spec(node: dict[str, Any]) -> ObsSpec:
-            if isinstance(node.get("dtype"), str):
-                return ArraySpec(**node)
-            return {key: obs_spec(child) for key, child in node.items()}
 
-        action_type = BoxActions if "low" in plain["action"] else DiscreteActions
-        return cls(obs_spec(plain["obs"]), action_type(**plain["action"]))
+@dataclass(frozen=True)
+class TeamSpec:
+    """An env with several agents. Those of one group have the same spec, and share what they learn."""
+
+    groups: dict[str, EnvSpec]
+    agents: dict[str, tuple[str, ...]]
+
+    def agents_in(self, group: str) -> int:
+        return len(self.agents[group])
+
+    def random_actions(self, random: np.random.Generator, obs: Any, count: int) -> Any:
+        return [self.groups[turn.group].random_actions(random, turn.obs, 1) for turn in obs]
+
+    def to_plain(self) -> dict[str, Any]:
+        return asdict(self)
+
+
+Spec: TypeAlias = EnvSpec | TeamSpec
+
+
+def spec_from_plain(plain: dict[str, Any]) -> Any:
+    def obs_spec(node: dict[str, Any]) -> ObsSpec:
+        if isinstance(node.get("dtype"), str):
+            return ArraySpec(**node)
+        return {key: obs_spec(child) for key, child in node.items()}
+
+    if "groups" in plain:
+        groups = {name: spec_from_plain(group) for name, group in plain["groups"].items()}
+        return TeamSpec(groups, plain["agents"])
+    action_type = BoxActions if "low" in plain["action"] else DiscreteActions
+    return EnvSpec(obs_spec(plain["obs"]), action_type(**plain["action"]))
 
 
 def stack_observations(spec: ObsSpec, raw: list[Any]) -> Any:

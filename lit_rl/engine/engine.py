@@ -29,7 +29,9 @@ def accelerated(method: Method) -> Method:
 
     @functools.wraps(method)
     def run(self: Any, *arguments: Any) -> Any:
-        return self.engine.accelerator.run(method.__name__, method.__get__(self), arguments)
+        return self.engine.accelerator.run(
+            self.routine_prefix + method.__name__, method.__get__(self), arguments
+        )
 
     return cast(Method, run)
 
@@ -101,6 +103,16 @@ class Engine:
         (mean,) = self.ranks.average([rows.mean(dim=0)])
         (variance,) = self.ranks.average([(rows - mean).square().mean(dim=0)])
         return len(rows) * self.ranks.size, mean, variance
+
+    def share_statistics(self, layers: list[torch.nn.Module]) -> None:
+        """Gives every rank the mean of these layers' running statistics."""
+        statistics = [each for layer in layers for each in layer.buffers() if each.is_floating_point()]
+        if statistics and self.ranks.size > 1:
+            torch._foreach_copy_(statistics, self.ranks.average(statistics))
+
+    def set_rate(self, optimizer: Optimizer, rate: float) -> None:
+        for group in optimizer.param_groups:
+            group["lr"] = group["lr"].fill_(rate) if isinstance(group["lr"], Tensor) else rate
 
     def standardise(self, rows: Tensor) -> Tensor:
         """Gives each column a mean of 0 and a spread of 1, over the rows of all ranks."""

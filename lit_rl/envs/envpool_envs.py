@@ -22,6 +22,7 @@ class EnvpoolEnvs:
         float_type: str,
         threads: int,
         episodic_life: bool = False,
+        first: int = 0,
     ) -> None:
         import envpool
 
@@ -42,10 +43,14 @@ class EnvpoolEnvs:
             self.spec = env_spec(
                 spec.gymnasium_observation_space, spec.gymnasium_action_space, float_type, frames
             )
+        self.first = first
         self.pool: Any = None
         self.score, self.length = np.zeros(count), np.zeros(count, int)
 
-    def reset(self, seeds: list[int]) -> Any:
+    def check(self) -> None:
+        """Its spaces come from the same code as its observations."""
+
+    def reset(self, seeds: list[int], env_steps: int = 0) -> Any:
         import envpool
 
         self.score[:], self.length[:] = 0, 0
@@ -85,7 +90,7 @@ class EnvpoolEnvs:
             for key, values in info.items()
             if isinstance(values, np.ndarray) and values.ndim == 1 and key != "env_id"
         }
-        episode = Episode(env, float(self.score[env]), int(self.length[env]), numbers)
+        episode = Episode(self.first + env, float(self.score[env]), int(self.length[env]), numbers)
         self.score[env], self.length[env] = 0, 0
         return episode
 

@@ -9,37 +9,26 @@ import torch
 
 from lit_rl.core import Episode, Step
 from lit_rl.core.spec import stack_observations
+from lit_rl.envs.checks import check_gymnasium_env
+from lit_rl.envs.games import Game, can_replay, numbers_in
+from lit_rl.envs.opponents import Name, Schedule
 from lit_rl.envs.spaces import env_spec
 
-LONGEST_REPLAY = 200_000  # actions kept per episode; an endless one must not fill the memory
 
+class SoloGame(Game):
+    lives: int | None = None
+    opponent: Name | None = None
 
-class Game:
-    """One env and its episode in progress.
-
-    Every episode has its own seed, so playing its actions again restores the env without pickling it.
-    """
-
-    def __init__(self, env: gymnasium.Env) -> None:
-        self.env = env
-        self.seed = self.number = self.length = 0
-        self.score = 0.0
-        self.lives: int | None = None
-        self.actions: list[Any] = []
-
-    def begin(self, number: int) -> Any:
-        self.number, self.length, self.score, self.actions = number, 0, 0.0, []
-        # An odd stride visits all 32-bit seeds, the widest that every env accepts, before it repeats one.
-        obs, info = self.env.reset(seed=(self.seed + number * (self.seed >> 31 | 1)) % 2**32)
+    def begin(self, number: int, opponent: Name | None) -> Any:
+        self.opponent = opponent
+        obs, info = self.env.reset(seed=self.next_seed(number), options=_options(opponent))
         self.lives = info.get("lives")
         return obs
 
     def step(self, action: Any) -> tuple[Any, Any, bool, bool, dict[str, Any]]:
-        if self.length < LONGEST_REPLAY:
-            self.actions.append(action.copy() if isinstance(action, np.ndarray) else action)
+        self.note(action)
         outcome = self.env.step(action)
         self.score += float(outcome[1])
-        self.length += 1
         return outcome
 
     def lost_life(self, info: dict[str, Any]) -> bool:
@@ -48,21 +37,37 @@ class Game:
 
 
 class GymnasiumEnvs:
+    """Envs numbered from `first`. Each of their steps stands for `pace` env steps of the whole run."""
+
     def __init__(
-        self, make: Callable[[], gymnasium.Env], count: int, float_type: str, episodic_life: bool = False
+        self,
+        make: Callable[[], gymnasium.Env],
+        count: int,
+        float_type: str,
+        episodic_life: bool = False,
+        opponents: Schedule | None = None,
+        first: int = 0,
+        pace: int = 1,
     ) -> None:
-        self.count, self.episodic_life = count, episodic_life
-        self.games = [Game(make()) for _ in range(count)]
+        self.count, self.episodic_life, self.opponents = count, episodic_life, opponents
+        self.first, self.pace, self.env_steps = first, pace, 0
+        self.games = [SoloGame(make()) for _ in range(count)]
         env = self.games[0].env
         frames = env.get_wrapper_attr("stack_size") if env.has_wrapper_attr("stack_size") else 1
         self.spec = env_spec(env.observation_space, env.action_space, float_type, frames)
 
-    def reset(self, seeds: list[int]) -> Any:
+    def check(self) -> None:
+        for opponent in self.opponents.opponents if self.opponents else [None]:
+            check_gymnasium_env(self.games[0].env, _options(opponent))
+
+    def reset(self, seeds: list[int], env_steps: int = 0) -> Any:
+        self.env_steps = env_steps
         for game, seed in zip(self.games, seeds, strict=True):
             game.seed = seed
-        return stack_observations(self.spec.obs, [game.begin(0) for game in self.games])
+        return stack_observations(self.spec.obs, [self._begin(game, 0) for game in self.games])
 
     def step(self, action: np.ndarray) -> Step:
+        self.env_steps += self.pace
         actions = self.spec.action.to_env(action)
         outcomes = [game.step(actions[index]) for index, game in enumerate(self.games)]
         raw_obs, reward, terminated, truncated, infos = map(list, zip(*outcomes, strict=True))
@@ -71,8 +76,10 @@ class GymnasiumEnvs:
         episodes = []
         for index, game in enumerate(self.games):
             if terminated[index] or truncated[index]:
-                episodes.append(Episode(index, game.score, game.length, _numbers(infos[index])))
-                raw_obs[index] = game.begin(game.number + 1)
+                opponent = None if game.opponent is None else str(game.opponent)
+                numbers = numbers_in(infos[index])
+                episodes.append(Episode(self.first + index, game.score, game.length, numbers, opponent))
+                raw_obs[index] = self._begin(game, game.number + 1)
             elif self.episodic_life:
                 terminated[index] = game.lost_life(infos[index])
         if episodes:
@@ -81,18 +88,24 @@ class GymnasiumEnvs:
         return Step(next_obs, np.array(reward, float), *flags, obs, episodes)
 
     def snapshot(self) -> list[dict[str, Any]] | None:
-        if any(game.length > LONGEST_REPLAY for game in self.games):
+        if not can_replay(self.games):
             return None
         return [
-            {"seed": game.seed, "number": game.number, "actions": torch.from_numpy(np.array(game.actions))}
+            {
+                "seed": game.seed,
+                "number": game.number,
+                "opponent": game.opponent,
+                "env_steps": self.env_steps,
+                "actions": torch.from_numpy(np.array(game.actions)),
+            }
             for game in self.games
         ]
 
     def restore(self, snapshot: list[dict[str, Any]]) -> Any:
         raw_obs = []
         for game, saved in zip(self.games, snapshot, strict=True):
-            game.seed = saved["seed"]
-            obs = game.begin(saved["number"])
+            game.seed, self.env_steps = saved["seed"], saved["env_steps"]
+            obs = game.begin(saved["number"], saved["opponent"])
             for action in saved["actions"].numpy():
                 obs, _, terminated, truncated, info = game.step(action)
                 game.lost_life(info)
@@ -105,10 +118,10 @@ class GymnasiumEnvs:
         for game in self.games:
             game.env.close()
 
+    def _begin(self, game: SoloGame, number: int) -> Any:
+        opponent = self.opponents.choose(number, self.env_steps, game.seed) if self.opponents else None
+        return game.begin(number, opponent)
 
-def _numbers(info: dict[str, Any]) -> dict[str, float]:
-    return {
-        key: float(value)
-        for key, value in info.items()
-        if isinstance(value, int | float | np.number | np.bool_)
-    }
+
+def _options(opponent: Name | None) -> dict[str, Any] | None:
+    return None if opponent is None else {"opponent": opponent}

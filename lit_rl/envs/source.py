@@ -1,21 +1,27 @@
 """Finds an env by its id and builds the adapter that fits."""
 
 import importlib.util
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, Literal
 
 import gymnasium
+from gymnasium.envs.registration import EnvSpec as Registration
 
 from lit_rl.core import Envs
 from lit_rl.envs.envpool_envs import EnvpoolEnvs
 from lit_rl.envs.gymnasium_envs import GymnasiumEnvs
+from lit_rl.envs.opponents import Fixed, Schedule
+from lit_rl.envs.pettingzoo_envs import PettingZooEnvs
+from lit_rl.envs.pettingzoo_games import find_game
+from lit_rl.envs.user_classes import WrapperSetting, find_env_class, find_wrapper
 from lit_rl.envs.worker_envs import WorkerEnvs
 from lit_rl.errors import SetupError, suggestion
 
-Backend = Literal["auto", "envpool", "gymnasium"]
+Backend = Literal["auto", "envpool", "gymnasium", "pettingzoo"]
 
 
 @dataclass(frozen=True)
@@ -26,38 +32,96 @@ class EnvSource:
     backend: Backend = "auto"
     env_kwargs: dict[str, Any] = field(default_factory=dict)
     episodic_life: bool = False
+    wrappers: list[WrapperSetting] = field(default_factory=list)
+    opponents: Schedule | None = None
+    agent_groups: dict[str, list[str]] | None = None
+
+    @property
+    def is_stock(self) -> bool:
+        return _is_stock(self.env_id) and not self.wrappers
 
     def choose_backend(self, count: int, workers: int = 0) -> Backend:
         """envpool for several envs; Gymnasium for one, where handing over to a thread only costs time."""
         if self.backend != "auto":
             return self.backend
+        if self.env_id not in gymnasium.registry and find_game(self.env_id):
+            return "pettingzoo"
+        if self.wrappers or self.opponents or re.search(r"\.\w+$", self.env_id):
+            return "gymnasium"
         in_gymnasium = _gymnasium_can_make(self.env_id)
         # The two libraries name their arguments differently, and a user's own env may shadow a stock id.
         if in_gymnasium and (count == 1 or workers or self.env_kwargs or not _is_stock(self.env_id)):
             return "gymnasium"
         return "envpool" if self.env_id in _envpool_ids() else "gymnasium"
 
-    def make(self, count: int, float_type: str = "float32", threads: int = 1, workers: int = 0) -> Envs:
-        if self.choose_backend(count, workers) == "gymnasium":
-            make = partial(
-                GymnasiumEnvs, self._make_one, float_type=float_type, episodic_life=self.episodic_life
-            )
-            return WorkerEnvs(make, count, workers) if workers else make(count)
-        if self.env_id not in _envpool_ids():
-            raise SetupError(f"envpool has no env {self.env_id!r}.{suggestion(self.env_id, _envpool_ids())}")
-        if workers:
-            raise SetupError("num_workers is for Gymnasium envs; envpool runs its own threads.")
-        return EnvpoolEnvs(self.env_id, self.env_kwargs, count, float_type, threads, self.episodic_life)
+    def against_each_opponent(self) -> list["EnvSource"]:
+        if self.opponents is None:
+            return [self]
+        return [replace(self, opponents=Fixed(name)) for name in self.opponents.opponents]
 
-    def _make_one(self) -> gymnasium.Env:
+    def make(
+        self,
+        count: int,
+        float_type: str = "float32",
+        threads: int = 1,
+        workers: int = 0,
+        first: int = 0,
+        pace: int = 1,
+    ) -> Envs:
+        """Envs numbered from `first`, each of whose steps stands for `pace` env steps of the whole run."""
+        backend = self.choose_backend(count, workers)
+        self._refuse_unused_settings(backend, workers)
+        if backend == "envpool":
+            if self.env_id not in _envpool_ids():
+                known = _envpool_ids()
+                raise SetupError(f"envpool has no env {self.env_id!r}.{suggestion(self.env_id, known)}")
+            return EnvpoolEnvs(
+                self.env_id, self.env_kwargs, count, float_type, threads, self.episodic_life, first
+            )
+
+        def make_share(count: int, first: int) -> Envs:
+            make_one = partial(self._make_one, backend)
+            if backend == "pettingzoo":
+                return PettingZooEnvs(make_one, count, float_type, self.agent_groups, first)
+            return GymnasiumEnvs(make_one, count, float_type, self.episodic_life, self.opponents, first, pace)
+
+        return WorkerEnvs(make_share, count, workers) if workers else make_share(count, first)
+
+    def _refuse_unused_settings(self, backend: Backend, workers: int) -> None:
+        unused = {
+            "num_workers": workers and backend == "envpool",
+            "wrappers": self.wrappers and backend == "envpool",
+            "opponents": self.opponents and backend != "gymnasium",
+            "agent_groups": self.agent_groups and backend != "pettingzoo",
+        }
+        for name, is_unused in unused.items():
+            if is_unused:
+                raise SetupError(f"{name} cannot be used with {self.env_id}, whose backend is {backend}.")
+
+    def _make_one(self, backend: Backend) -> Any:
+        wrappers = [find_wrapper(setting) for setting in self.wrappers]
         try:
-            with _without_model_warnings(self.env_id):
-                return gymnasium.make(self.env_id, disable_env_checker=True, **self.env_kwargs)
+            env = self._make_game() if backend == "pettingzoo" else self._make_gymnasium_env()
+            for wrap in wrappers:
+                env = wrap(env)
         except gymnasium.error.UnregisteredEnv:
             known = [*gymnasium.registry, *(_envpool_ids() if self.backend == "auto" else [])]
-            raise SetupError(f"There is no env {self.env_id!r}.{suggestion(self.env_id, known)}") from None
-        except (gymnasium.error.Error, ImportError, TypeError) as error:
+            name = self.env_id.rpartition(":")[2]
+            raise SetupError(f"There is no env {self.env_id!r}.{suggestion(name, known)}") from None
+        except (gymnasium.error.Error, ImportError, TypeError, AssertionError) as error:
             raise SetupError(f"Cannot make the env {self.env_id!r}: {error}") from error
+        return env
+
+    def _make_game(self) -> Any:
+        if (make := find_game(self.env_id)) is None:
+            raise SetupError(f"{self.env_id!r} is not a PettingZoo env's module, class or id.")
+        return make(**self.env_kwargs)
+
+    def _make_gymnasium_env(self) -> gymnasium.Env:
+        env_class = find_env_class(self.env_id)
+        known_as = self.env_id if env_class is None else Registration(env_class.__name__, env_class)  # type: ignore[arg-type]
+        with _without_model_warnings(self.env_id):
+            return gymnasium.make(known_as, disable_env_checker=True, **self.env_kwargs)
 
 
 @contextmanager

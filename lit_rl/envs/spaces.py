@@ -6,6 +6,7 @@ import numpy as np
 from gymnasium import spaces
 
 from lit_rl.core import ArraySpec, BoxActions, DiscreteActions, EnvSpec, ObsSpec
+from lit_rl.core.spec import ACTION_MASK
 from lit_rl.errors import SetupError
 
 
@@ -17,7 +18,13 @@ def env_spec(obs: spaces.Space, action: spaces.Space, float_type: str, frames: i
 def _obs_spec(space: spaces.Space, float_type: str, frames: int) -> ObsSpec:
     if isinstance(space, spaces.Dict | spaces.Tuple):
         parts = space.items() if isinstance(space, spaces.Dict) else enumerate(space)
-        return {str(key): _obs_spec(part, float_type, frames) for key, part in parts}
+        return {
+            # As bytes, which no normaliser touches.
+            str(key): ArraySpec(_shape(part), "uint8")
+            if key == ACTION_MASK and part.shape
+            else _obs_spec(part, float_type, frames)
+            for key, part in parts
+        }
     if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
         return ArraySpec(_shape(space), "int64", *_choices(space))
     if not isinstance(space, spaces.Box | spaces.MultiBinary):

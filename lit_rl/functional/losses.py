@@ -40,3 +40,14 @@ def huber_loss(error: Tensor, weight: Tensor, threshold: float) -> Tensor:
     """The weighted mean of a loss that is half the square up to `threshold`, and linear beyond it."""
     inner = error.abs().clamp(max=threshold)
     return (weight * inner * (error.abs() - 0.5 * inner)).mean()
+
+
+def info_nce(logits: Tensor, exists: Tensor) -> tuple[Tensor, Tensor]:
+    """The loss of picking, for each prediction j, its own target i = j, and the share picked rightly.
+
+    `logits` is `[step, target, prediction]`. `exists`, `[step, target]`, leaves pairs out as both.
+    """
+    logits = logits.masked_fill(~exists[:, :, None], torch.finfo(logits.dtype).min)
+    log_prob = logits.log_softmax(dim=1).diagonal(dim1=1, dim2=2)
+    is_right = logits.argmax(dim=1) == torch.arange(logits.shape[1], device=logits.device)
+    return -log_prob[exists].mean(), is_right[exists].to(logits.dtype).mean()

@@ -9,9 +9,7 @@ from torch.distributions import Distribution
 from lit_rl.core import BoxActions, DiscreteActions, EnvSpec, Obs
 from lit_rl.functional.distributions import SquashedGaussian, categorical, diagonal_gaussian
 from lit_rl.networks.encoders import Encoder
-from lit_rl.networks.layers import initialise_orthogonally, mlp
-
-IMPOSSIBLE = -1e9  # a logit whose probability is 0 but whose entropy term is still finite
+from lit_rl.networks.layers import IMPOSSIBLE, initialise_orthogonally, mlp, only_legal
 
 
 class GaussianHead(nn.Module):
@@ -80,11 +78,11 @@ class StochasticActor(nn.Module):
         )
         self.encoder = Encoder(spec.obs)
         self.layers = mlp(self.encoder.width, self.encoder.hidden_layers(hidden), head.width, activation)
-        self.head = head
+        self.head, self.has_mask = head, spec.has_action_mask
         initialise_orthogonally(self, last_gain=0.01)
 
     def forward(self, obs: Obs) -> Distribution:
-        return self.head(self.layers(self.encoder(obs)))
+        return self.head(only_legal(self.layers(self.encoder(obs)), obs, self.has_mask))
 
 
 class ActorCritic(nn.Module):
@@ -116,7 +114,8 @@ class ActorCritic(nn.Module):
 
     def forward(self, obs: Obs) -> tuple[Distribution, Tensor]:
         features = self.actor.encoder(obs)
-        return self.actor.head(self.actor.layers(features)), self.critic(features).squeeze(-1)
+        outputs = only_legal(self.actor.layers(features), obs, self.actor.has_mask)
+        return self.actor.head(outputs), self.critic(features).squeeze(-1)
 
 
 class SoftActor(nn.Module):
@@ -136,10 +135,10 @@ class SoftActor(nn.Module):
         )
         self.encoder = Encoder(spec.obs)
         self.layers = mlp(self.encoder.width, self.encoder.hidden_layers(hidden), head.width, activation)
-        self.head = head
+        self.head, self.has_mask = head, spec.has_action_mask
 
     def forward(self, obs: Obs) -> Distribution:
-        return self.head(self.layers(self.encoder(obs)))
+        return self.head(only_legal(self.layers(self.encoder(obs)), obs, self.has_mask))
 
 
 class DeterministicActor(nn.Module):

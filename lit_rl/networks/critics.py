@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from lit_rl.core import BoxActions, DiscreteActions, EnvSpec, Obs, whole
 from lit_rl.networks.encoders import Encoder
-from lit_rl.networks.layers import initialise_orthogonally, mlp
+from lit_rl.networks.layers import initialise_orthogonally, mlp, only_legal
 
 
 class ValueNetwork(nn.Module):
@@ -82,14 +82,14 @@ class QNetwork(nn.Module):
     ) -> None:
         super().__init__()
         assert isinstance(spec.action, DiscreteActions)
-        self.dueling = dueling
+        self.dueling, self.has_mask = dueling, spec.has_action_mask
         self.encoder = Encoder(spec.obs)
         outputs = spec.action.counts[0] + dueling
         self.layers = mlp(self.encoder.width, self.encoder.hidden_layers(hidden), outputs, activation)
 
     def forward(self, obs: Obs) -> Tensor:
         outputs = self.layers(self.encoder(obs))
-        if not self.dueling:
-            return outputs
-        value, advantage = outputs[:, :1], outputs[:, 1:]
-        return value + advantage - advantage.mean(dim=-1, keepdim=True)
+        if self.dueling:
+            value, advantage = outputs[:, :1], outputs[:, 1:]
+            outputs = value + advantage - advantage.mean(dim=-1, keepdim=True)
+        return only_legal(outputs, obs, self.has_mask)

@@ -7,7 +7,18 @@ from itertools import pairwise
 import torch
 from torch import Tensor, nn
 
-from lit_rl.core import whole
+from lit_rl.core import Obs, whole
+from lit_rl.core.spec import ACTION_MASK
+
+IMPOSSIBLE = -1e9  # a logit whose probability is 0 but whose entropy term is still finite
+
+
+def only_legal(scores: Tensor, obs: Obs, has_mask: bool) -> Tensor:
+    """Rules out the `[batch, action]` scores that the observation's mask forbids, unless it forbids all."""
+    if not has_mask:
+        return scores
+    forbidden = obs[ACTION_MASK] == 0
+    return scores.masked_fill(forbidden & ~forbidden.all(dim=-1, keepdim=True), IMPOSSIBLE)
 
 
 def at_least_float32(values: Tensor) -> Tensor:

@@ -13,6 +13,7 @@ from lit_rl.core.batches import to_tensors
 from lit_rl.core.descriptions import RemembersArguments, describe
 from lit_rl.core.spec import stack_observations
 from lit_rl.functional.distributions import draw, perturb
+from lit_rl.networks.layers import only_legal
 from lit_rl.networks.normalisers import ObsNormaliser
 
 Network = Callable[[EnvSpec], nn.Module]
@@ -120,7 +121,10 @@ class EpsilonGreedyPolicy(Policy):
     def explore(self, obs: Obs) -> tuple[Tensor, dict[str, Tensor]]:
         values = self(obs)
         coin, pick = torch.rand(2, len(values), device=values.device)
-        random_action = (pick * values.shape[-1]).long().clamp(max=values.shape[-1] - 1)
+        if self.spec.has_action_mask:
+            random_action = only_legal(torch.rand_like(values), obs, has_mask=True).argmax(dim=-1)
+        else:
+            random_action = (pick * values.shape[-1]).long().clamp(max=values.shape[-1] - 1)
         return torch.where(coin < self.epsilon, random_action, values.argmax(dim=-1)), {}
 
     def greedy(self, obs: Obs) -> Tensor:

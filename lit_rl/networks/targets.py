@@ -7,7 +7,8 @@ from torch import nn
 
 
 def target_copy(network: nn.Module) -> nn.Module:
-    return copy.deepcopy(network).requires_grad_(False)
+    """In evaluation mode, so that a target depends on no other row of its batch."""
+    return copy.deepcopy(network).requires_grad_(False).eval()
 
 
 @torch.no_grad()

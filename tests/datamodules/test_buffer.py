@@ -1,5 +1,6 @@
 import io
 from contextlib import closing
+from functools import partial
 
 import numpy as np
 import pytest
@@ -7,10 +8,11 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from lit_rl.core import ArraySpec, DiscreteActions, EnvSpec, Step
-from lit_rl.datamodules import Prioritised
-from lit_rl.datamodules.buffer import ReplayBuffer
+from lit_rl.core import ArraySpec, Arrivals, DiscreteActions, EnvSpec
+from lit_rl.datamodules import Prioritised, Reservoir
+from lit_rl.datamodules.episode_buffer import EpisodeBuffer
 from lit_rl.datamodules.priorities import Priorities
+from lit_rl.datamodules.ring_buffer import RingBuffer
 from lit_rl.envs import EnvSource
 
 TWO = DiscreteActions((), (2,), (0,))
@@ -21,49 +23,82 @@ def through_a_file(state):
     return torch.load(io.BytesIO(file.getvalue()), weights_only=True)
 
 
-@given(st.integers(1, 4), st.integers(1, 3), st.integers(1, 9), st.integers(0, 999))
-def test_the_buffer_returns_exactly_what_was_added_whatever_the_env_does(depth, envs, rows, seed):
+def add(buffer, obs, next_obs, reward=0.0, terminated=False, truncated=False, slots=(0,)):
+    def each(value):
+        return np.broadcast_to(value, len(slots))
+
+    endings = each(terminated), each(truncated)
+    buffer.add(Arrivals("", np.array(slots), obs, each(0), each(reward), next_obs, *endings, {}))
+
+
+def episode_buffer(*settings, **more):
+    random = np.random.default_rng(0)
+    return EpisodeBuffer(
+        *settings,
+        victims=lambda buffer: Reservoir().victims(buffer.episodes, None, random),
+        random=random,
+        **more,
+    )
+
+
+BUFFERS = pytest.mark.parametrize("make", [RingBuffer, episode_buffer])
+
+
+@BUFFERS
+@given(st.integers(1, 4), st.integers(1, 3), st.sampled_from([1, 2, 5, 9, 120]), st.integers(0, 999))
+def test_a_buffer_returns_exactly_what_was_added_in_whatever_order_slots_arrive(
+    make, depth, count, capacity, seed
+):
     random = np.random.default_rng(seed)
-    spec = EnvSpec(ArraySpec((depth, 2), "uint8", frames=depth), TWO)
+    settings = EnvSpec(ArraySpec((depth, 2), "uint8", frames=depth), TWO), capacity, count
 
     def follow(stack):
         """Mostly a shift by one frame, sometimes one frame repeated, sometimes anything."""
-        new = random.integers(3, size=(depth, 2), dtype=np.uint8)
+        new = random.integers(9, size=(depth, 2), dtype=np.uint8)
         return [np.concatenate([stack[1:], new[:1]]), new[[0] * depth], new][
             random.choice(3, p=[0.7, 0.15, 0.15])
         ]
 
-    buffer, added = ReplayBuffer(spec, rows * envs, envs), {}
-    obs = np.zeros((envs, depth, 2), np.uint8)
-    for time in range(50):
-        next_obs, ended = np.array([follow(stack) for stack in obs]), random.random(envs) < 0.3
-        after = np.array(
-            [follow(stack) if end else stack for stack, end in zip(next_obs, ended, strict=True)]
-        )
-        buffer.add(
-            obs, np.zeros(envs, int), Step(next_obs, np.zeros(envs), ended, np.zeros(envs, bool), after, [])
-        )
-        added |= {time % rows * envs + env: (obs[env], next_obs[env]) for env in range(envs)}
-        obs = after
+    buffer, added, following, last = make(*settings), [], {}, {}
+    obs, eagerness = np.zeros((count, depth, 2), np.uint8), random.random(count) ** 2
+    for time in range(60 + 2 * capacity):
+        slots = np.flatnonzero(random.random(count) * eagerness.max() <= eagerness)
+        next_obs, ended = np.array([follow(stack) for stack in obs[slots]]), random.random(len(slots)) < 0.2
+        numbers = len(added) + np.arange(len(slots))  # as rewards, so that each transition is known again
+        add(buffer, obs[slots], next_obs, numbers, ended, slots=slots)
+        for slot, number, after, end in zip(slots, numbers, next_obs, ended, strict=True):
+            added.append((obs[slot].copy(), after))
+            following[last.pop(slot, None)] = number
+            last |= {} if end else {slot: number}
+            obs[slot] = follow(after) if end else after
         if time % 17 == 3:
-            saved, buffer = through_a_file(buffer.state_dict()), ReplayBuffer(spec, rows * envs, envs)
+            saved, buffer = through_a_file(buffer.state_dict()), make(*settings)
             buffer.load_state_dict(saved)
-        stored_obs, _, _, stored_next, _, _ = buffer.gather(np.array(list(added)), 1, 0.9)
-        np.testing.assert_array_equal(np.stack([stored_obs, stored_next], axis=1), list(added.values()))
+        stored_obs, _, held, stored_next, _, _ = buffer.gather(buffer.held(), 1, 1.0)
+        assert len(set(held)) == len(buffer) <= buffer.capacity
+        assert set(numbers) <= set(held)
+        np.testing.assert_array_equal(np.stack([stored_obs, stored_next], 1), [added[int(n)] for n in held])
+        assert buffer.gather(buffer.held(), 2, 1.0)[2].tolist() == [n + following.get(n, 0) for n in held]
 
 
-def counting_buffer(steps, capacity, terminated=(), truncated=()):
+def counting_buffer(steps, capacity, terminated=(), truncated=(), make=RingBuffer):
     """Step t goes from t to t + 1 and pays 10 ** t."""
-    buffer = ReplayBuffer(EnvSpec(ArraySpec((1,)), TWO), capacity, envs=1)
+    buffer = make(EnvSpec(ArraySpec((1,)), TWO), capacity, 1)
     for time in range(steps):
         obs = np.float32([[time]])
-        flags = np.array([time in terminated]), np.array([time in truncated])
-        buffer.add(obs, np.zeros(1, int), Step(obs + 1, np.array([10.0**time]), *flags, obs + 1, []))
+        add(buffer, obs, obs + 1, 10.0**time, time in terminated, time in truncated)
     return buffer
 
 
-def test_n_step_returns_stop_at_endings_and_at_the_newest_step():
-    buffer = counting_buffer(7, capacity=10, terminated=[3], truncated=[4])
+def test_an_evicted_episode_is_never_drawn_by_priority():
+    buffer = counting_buffer(7, 6, terminated=[2, 5], make=partial(episode_buffer, prioritised=Prioritised()))
+    assert len(buffer) == 4
+    assert set(buffer.draw(np.random.default_rng(0), 500, 0)[0]) == set(buffer.held())
+
+
+@BUFFERS
+def test_n_step_returns_stop_at_endings_and_at_the_newest_step(make):
+    buffer = counting_buffer(7, capacity=10, terminated=[3], truncated=[4], make=make)
     _, _, reward, next_obs, terminated, discount = buffer.gather(np.arange(7), steps=3, discount=0.5)
     assert reward.tolist() == [31, 310, 600, 1e3, 1e4, 6e5, 1e6]
     assert next_obs.ravel().tolist() == [3, 4, 4, 4, 5, 7, 7]
@@ -82,11 +117,11 @@ def test_n_step_returns_wrap_around_the_ring_but_not_into_old_steps():
     )
 
 
-def test_n_step_returns_do_not_cross_a_restart():
-    buffer = counting_buffer(1, capacity=5)
+@BUFFERS
+def test_n_step_returns_do_not_cross_a_restart(make):
+    buffer = counting_buffer(1, capacity=5, make=make)
     buffer.cut_episodes()
-    obs, no = np.float32([[50]]), np.array([False])
-    buffer.add(obs, np.zeros(1, int), Step(obs + 1, np.array([7.0]), no, no, obs + 1, []))
+    add(buffer, np.float32([[50]]), np.float32([[51]]), 7.0)
     obs, _, reward, next_obs, _, _ = buffer.gather(np.arange(2), steps=2, discount=1.0)
     assert (obs.ravel().tolist(), reward.tolist(), next_obs.ravel().tolist()) == ([0, 50], [1, 7], [1, 51])
 
@@ -94,14 +129,14 @@ def test_n_step_returns_do_not_cross_a_restart():
 def test_atari_steps_take_little_more_than_one_frame_each_and_memory_stays_flat():
     random = np.random.default_rng(0)
     with closing(EnvSource("Breakout-v5", episodic_life=True).make(2)) as envs:
-        buffer, obs = ReplayBuffer(envs.spec, 600, 2), envs.reset([1, 2])
+        buffer, obs = RingBuffer(envs.spec, 600, 2), envs.reset([1, 2])
         for _ in range(900):
             step = envs.step(action := envs.spec.action.uniform(random, 2))
-            buffer.add(obs, action, step)
+            buffer.add(*step.arrivals(obs, action, np.arange(2)))
             last, obs = obs, step.obs
-    np.testing.assert_array_equal(buffer.obs(buffer.newest(1)), last)
-    assert 600 < buffer.stores[0].slots < 1.06 * 600
-    assert ReplayBuffer.bytes_per_step(envs.spec, "float32") * 1e6 < 7.5e9
+    np.testing.assert_array_equal(buffer.obs(buffer.newest(2)), last)
+    assert 600 < buffer.stores[0].used < 1.1 * 600
+    assert RingBuffer.bytes_per_step(envs.spec, "float32") * 1e6 < 7.5e9
 
 
 def test_priorities_of_1_and_3_survive_saving():

@@ -96,7 +96,7 @@ def test_every_off_policy_algorithm_uses_n_steps_and_priorities(name):
     fit(module, data := small_data(name, n_step=3, prioritised=Prioritised()))
     assert batches[-1].discount.min() == 0.125
     assert batches[-1].weight.max() == 1 > batches[-1].weight.min()
-    assert len(set(data.priorities.levels[0].ravel())) > 50
+    assert len(set(data.buffer.priorities.levels[0].ravel())) > 50
 
 
 def test_a_replay_that_cannot_fit_is_refused_with_its_size():

@@ -35,6 +35,20 @@ def small(recipe, run_dir="run", total_steps=240, **flags):
             "data.learning_starts": 20,
         }
         data |= {"data.cycle_steps": 20, "data.updates_per_step": 0.15}
+    if recipe.startswith("dqn/robots"):
+        robots = {
+            "team": {"lifting": 1, "pushing": 2},
+            "map_size": 8,
+            "pixels_per_metre": 16,
+            "inactivity": 4,
+        }
+        data |= {"data.env_id": "lit_rl.envs.robots.RobotsEnv", "data.env_kwargs": robots}
+        data |= {"model.algorithm.network": "lit_rl.networks.SmallQMap"}
+        data |= {"model.algorithm.network.width": 4, "model.algorithm.network.batch_norm": "paper" in recipe}
+    elif recipe == "dqn/pettingzoo":
+        data |= {"data.env_id": "pettingzoo.classic.tictactoe_v3", "data.env_kwargs": None}
+    elif recipe.startswith("sac/soccer"):
+        data |= {"data.env_kwargs": {"continuous": False, "steps": 7}}
     settings = {
         "config": recipe,
         "run_dir": run_dir,
@@ -172,5 +186,5 @@ class WaitForSignal(Callback):
 class SaveEachRank(Callback):
     def on_train_end(self, trainer, algorithm):
         optimizers = [optimizer.state_dict() for optimizer in trainer.optimizers]
-        saved = {"shared": (algorithm.state_dict(), optimizers), "own": torch.from_numpy(algorithm.data.obs)}
+        saved = {"shared": (algorithm.state_dict(), optimizers), "own": algorithm.data.rank_state()["player"]}
         torch.save(saved, Path(trainer.default_root_dir, f"rank{trainer.global_rank}.pt"))

@@ -130,21 +130,21 @@ class Drift(gymnasium.Env):
 
     observation_space = spaces.Box(-np.inf, np.inf, (2,))
 
-    def __init__(self, continuous=True, wild=False):
+    def __init__(self, continuous=True, wild=False, steps=23):
         self.action_space = spaces.Box(-1, 1, (2,)) if continuous else spaces.Discrete(3)
-        self.continuous, self.wild = continuous, wild
+        self.continuous, self.wild, self.steps = continuous, wild, steps
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=int.from_bytes(os.urandom(4)) if self.wild else seed)
-        self.point = self.np_random.normal(size=2)
+        self.point, self.left = self.np_random.normal(size=2), self.steps
         return vector(*(100 + self.point)), {}
 
     def step(self, action):
         self.point += 0.3 * (action if self.continuous else action - 1) + self.np_random.normal(0, 0.1, 2)
         distance = float(np.abs(self.point).max())
-        return vector(*(100 + self.point)), -distance, distance > 2.5, False, {}
+        self.left -= 1
+        return vector(*(100 + self.point)), -distance, distance > 2.5, self.left == 0, {}
 
 
-for env in (Counter, Lives, Match, Bandit, Still):
+for env in (Counter, Lives, Match, Bandit, Still, Drift):
     gymnasium.register(f"{env.__name__}-v0", env)
-gymnasium.register("Drift-v0", Drift, max_episode_steps=23)

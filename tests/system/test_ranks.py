@@ -41,7 +41,8 @@ def trained(tmp_path_factory):
 @pytest.mark.parametrize("name", RUNS)
 def test_ranks_on_different_data_hold_equal_weights_targets_normalisers_and_optimizers(trained, name):
     first, second = (torch.load(trained / name / "whole" / f"rank{rank}.pt") for rank in range(2))
-    assert not torch.equal(first["own"], second["own"])
+    with pytest.raises(AssertionError):
+        assert_identical(first["own"], second["own"])
     assert_identical(first["shared"], second["shared"])
     result = summary(trained / name / "whole")
     assert (result["world_size"], result["env_steps"], bool(result["compiled"])) == (

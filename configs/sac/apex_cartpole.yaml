@@ -1,0 +1,30 @@
+# Discrete SAC on CartPole, fed by two actor processes
+total_steps: 120_000
+model:
+  class_path: lit_rl.algorithms.SAC
+  init_args:
+    actor:
+      class_path: lit_rl.networks.SoftActor
+      init_args:
+        hidden: [64, 64]
+    critics:
+      class_path: lit_rl.networks.Critics
+      init_args:
+        hidden: [64, 64]
+    actor_learning_rate: 0.0003
+    critic_learning_rate: 0.001
+    target_rate: 0.02
+    temperature: 0.3
+    learn_temperature: false
+    max_grad_norm: 20.0
+data:
+  class_path: lit_rl.datamodules.ReplayDataModule
+  init_args:
+    env_id: CartPole-v1
+    actors:
+      count: 2
+    capacity: 120_000
+    batch_size: 128
+    random_steps: 1_000
+    updates_per_step: 0.125
+    n_step: 8

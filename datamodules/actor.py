@@ -1,0 +1,97 @@
+"""One actor of a pool, and the memory that it shares with the learner."""
+
+import math
+import mmap
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+import optree
+import torch
+from torch import Tensor, nn
+
+from lit_rl.core import Envs, EnvSpec, Episode
+from lit_rl.core.batches import to_tensors
+from lit_rl.datamodules.player import Player
+
+
+def shared_array(shape: tuple[int, ...], dtype: Any) -> np.ndarray:
+    """In memory that forked processes share. It has no name, so it cannot outlive them."""
+    size = math.prod(shape)
+    return np.frombuffer(mmap.mmap(-1, max(size * np.dtype(dtype).itemsize, 1)), dtype, size).reshape(shape)
+
+
+def acting_state(policy: nn.Module) -> list[Tensor]:
+    """Weights, normaliser moments and schedules such as ε."""
+    return [tensor.detach() for tensor in (*policy.parameters(), *policy.buffers())]
+
+
+class Mailbox:
+    """Carries weights to an actor and one chunk of steps back. Only one side has it at a time.
+
+    Attributes:
+        rows: For each step, views of the arrays of `Arrivals`, from `obs` to `truncated`.
+    """
+
+    def __init__(self, spec: EnvSpec, policy: nn.Module, steps: int, envs: int, float_type: str) -> None:
+        def column(shape: tuple[int, ...], dtype: Any) -> np.ndarray:
+            return shared_array((steps, envs, *shape), dtype)
+
+        obs, next_obs = (
+            optree.tree_map(lambda leaf: column(leaf.shape, leaf.dtype), spec.obs)  # type: ignore[arg-type]
+            for _ in range(2)
+        )
+        action, reward = column(*spec.action.layout(float_type)), column((), float)
+        columns: Any = obs, action, reward, next_obs, column((), bool), column((), bool)
+        self.rows: list[Any] = [optree.tree_map(lambda leaf, at=at: leaf[at], columns) for at in range(steps)]
+        self.weights = [
+            torch.from_numpy(shared_array(tensor.shape, tensor.numpy().dtype))
+            for tensor in acting_state(policy)
+        ]
+
+
+class Order(NamedTuple):
+    """The learner's request for a chunk.
+
+    Attributes:
+        random_steps: How many of the first steps take uniformly random actions.
+        new_version: The learner's update count when it put weights into the mailbox; None if it did not.
+    """
+
+    mailbox: int
+    steps: int
+    random_steps: int
+    seed: int
+    new_version: int | None
+
+
+class Actor(Player):
+    """Plays its own envs with its own copy of the policy, on the CPU."""
+
+    def __init__(
+        self, make_envs: Callable[[], Envs], first: int, policy: Any, mailboxes: list[Mailbox]
+    ) -> None:
+        super().__init__(make_envs(), first)
+        self.policy, self.mailboxes, self.version = policy.eval(), mailboxes, 0
+        self.weights = acting_state(policy)
+
+    @torch.no_grad()
+    def fill(self, order: Order) -> tuple[int, list[list[Episode]]]:
+        """Returns the version of the weights that played, and the episodes that ended on each step."""
+        mailbox, episodes = self.mailboxes[order.mailbox], []
+        if order.new_version is not None:
+            torch._foreach_copy_(self.weights, mailbox.weights)
+            self.version = order.new_version
+        random = np.random.default_rng(order.seed)
+        with torch.random.fork_rng(devices=[]):
+            torch.default_generator.manual_seed(order.seed)
+            for step, row in enumerate(mailbox.rows[: order.steps]):
+                if step < order.random_steps:
+                    action = self.envs.spec.random_actions(random, self.obs, self.envs.count)
+                else:
+                    action = self.policy.explore(to_tensors(self.obs, torch.device("cpu")))[0].numpy()
+                (arrivals,), ended = self.play(action)
+                arrays: Any = arrivals[2:8]
+                optree.tree_map_(np.copyto, row, arrays)
+                episodes.append(ended)
+        return self.version, episodes

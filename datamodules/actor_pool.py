@@ -1,0 +1,154 @@
+"""Actors that play while the learner learns."""
+
+import copy
+import math
+from collections import deque
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial
+from statistics import fmean
+from typing import Any
+
+import numpy as np
+import torch
+
+from lit_rl.core import SOLO, Arrivals, Clock, Envs, EnvSpec, Link, positive, whole
+from lit_rl.datamodules.actor import Actor, Mailbox, Order, acting_state
+from lit_rl.datamodules.player import Played
+from lit_rl.envs.workers import InlineWorker, Worker, close_all
+from lit_rl.errors import NotFiniteError, RunError
+
+
+@dataclass(frozen=True)
+class Actors:
+    """Play in other processes, each with `num_envs` envs and a copy of the policy on the CPU.
+
+    Args:
+        count: The actors on each rank.
+        chunk_steps: The steps that an actor sends at a time.
+        queue: The chunks by which an actor may be ahead of the learner, before it has to wait.
+        publish_every: The updates after which an actor's next chunk brings it new weights.
+        timeout: The seconds for which the learner waits for a chunk, before it takes the actor to hang.
+        processes: If false, the actors play in the learner's process. The run is the same.
+    """
+
+    count: int = 2
+    chunk_steps: int = 16
+    queue: int = 2
+    publish_every: int = 10
+    timeout: float = 60.0
+    processes: bool = True
+
+    def __post_init__(self) -> None:
+        for name in ("count", "chunk_steps", "queue", "publish_every"):
+            whole(f"The actors' {name}", getattr(self, name))
+        positive("The actors' timeout", self.timeout)
+
+
+class ActorPool:
+    """Orders chunks from the actors in turn, and takes them in the same order.
+
+    So a run does not depend on timing. No more is ordered than a cycle needs: at its end, all has arrived.
+    """
+
+    def __init__(
+        self,
+        settings: Actors,
+        make_envs: Callable[..., Envs],
+        spec: EnvSpec,
+        envs_each: int,
+        float_type: str,
+        link: Link,
+        clock: Clock,
+    ) -> None:
+        self.settings, self.envs_each, self.link, self.clock = settings, envs_each, link, clock
+        policy = copy.deepcopy(link.acting_policy()).cpu()
+        self.mailboxes = [
+            [
+                Mailbox(spec, policy, settings.chunk_steps, envs_each, float_type)
+                for _ in range(settings.queue)
+            ]
+            for _ in range(settings.count)
+        ]
+        self.workers: list[Worker | InlineWorker] = []
+        for number, mailboxes in enumerate(self.mailboxes):
+            first = number * envs_each
+            actor = partial(Actor, partial(make_envs, first=first), first, copy.deepcopy(policy), mailboxes)
+            name = f"Actor {number}" + (f" of rank {link.seeds.rank}" if link.seeds.rank else "")
+            self.workers.append(
+                (Worker if settings.processes else InlineWorker)(name, actor, settings.timeout)
+            )
+        self.turn = 0
+        self.lags: list[int] = []
+        self.failure: str | None = None
+
+    def start(self, seeds: list[int], env_steps: int, saved: dict[str, Any] | None) -> str | None:
+        """As `Player.start`."""
+        self.turn = saved["turn"] if saved else 0
+        for number, worker in enumerate(self.workers):
+            own_seeds = seeds[number * self.envs_each :][: self.envs_each]
+            worker.seed(own_seeds[0])
+            worker.send("start", own_seeds, env_steps, saved and saved["actors"][number])
+        causes = [worker.receive() for worker in self.workers]
+        return next(filter(None, causes), None)
+
+    def play(self, steps: int, random_steps: int, random: np.random.Generator) -> Iterator[Played]:
+        """`steps` steps, the first `random_steps` of them random. A failure ends it early, on all ranks."""
+        count, chunk_steps = self.settings.count, self.settings.chunk_steps
+        chunks = np.array_split(np.arange(steps), math.ceil(steps / (count * chunk_steps)) * count)
+        unordered = deque(chunk for chunk in chunks if len(chunk))
+        versions: list[int | None] = [None] * count
+        ordered: deque[tuple[int, Mailbox]] = deque()
+        while unordered or ordered:
+            while unordered and len(ordered) < count * self.settings.queue:
+                chunk, seed = unordered.popleft(), int(random.integers(2**63))
+                ordered.append(self._order(len(chunk), random_steps - int(chunk[0]), seed, versions))
+            actor, mailbox = ordered.popleft()
+            answer = self._receive(actor)
+            if not self.link.agree(answer is not None):
+                self.clock.failure = self.failure = self.failure or "An actor of another rank failed."
+                return
+            self.lags.append(self.clock.updates - answer[0])
+            slots = np.arange(actor * self.envs_each, (actor + 1) * self.envs_each)
+            for row, episodes in zip(mailbox.rows, answer[1], strict=False):
+                opponents = {episode.env: episode.opponent for episode in episodes}
+                yield Played([Arrivals._make((SOLO, slots, *row, opponents))], episodes)
+
+    def take_metrics(self) -> dict[str, float]:
+        lags, self.lags = self.lags, []
+        return {"actors/policy_lag": fmean(lags), "actors/policy_lag_max": max(lags)} if lags else {}
+
+    def state(self) -> dict[str, Any]:
+        """After a failure, some actors are ahead of the replay, so no episode can be restored."""
+        states = []
+        for number, worker in enumerate(self.workers):
+            worker.send("state")
+            states.append(self._receive(number) or {"envs": None})
+        return {"turn": self.turn, "actors": states}
+
+    def close(self) -> None:
+        close_all(self.workers)
+
+    def _order(
+        self, steps: int, random_steps: int, seed: int, versions: list[int | None]
+    ) -> tuple[int, Mailbox]:
+        lap, actor = divmod(self.turn, self.settings.count)
+        self.turn += 1
+        mailbox = self.mailboxes[actor][box := lap % self.settings.queue]
+        held, new_version = versions[actor], None
+        if held is None or self.clock.updates - held >= self.settings.publish_every:
+            torch._foreach_copy_(mailbox.weights, acting_state(self.link.acting_policy()))
+            versions[actor] = new_version = self.clock.updates
+        self.workers[actor].send("fill", Order(box, steps, random_steps, seed, new_version))
+        return actor, mailbox
+
+    def _receive(self, actor: int) -> Any:
+        """The actor's answer, or None once any actor has failed."""
+        if self.failure is None:
+            try:
+                return self.workers[actor].receive()
+            except NotFiniteError:
+                raise  # the learner's weights may be the cause, so nothing must be saved
+            except RunError as error:
+                self.failure = str(error)
+        return None

@@ -1,0 +1,97 @@
+"""Independent learners for the groups of a multi-agent env."""
+
+from dataclasses import replace
+from typing import Any
+
+import torch
+from torch import nn
+
+from lit_rl.algorithms.base import Algorithm
+from lit_rl.core import Link, Metrics, TeamSpec, Transitions
+from lit_rl.engine import CompileMode
+from lit_rl.errors import SetupError, suggestion
+from lit_rl.networks.team_policy import TeamPolicy
+
+
+class Team(Algorithm):
+    """Gives each group of agents an off-policy algorithm of its own: networks, optimizers and discount.
+
+    Args:
+        algorithm: What each group gets a copy of.
+        groups: By group, another algorithm, or settings that replace those of `algorithm`.
+        compile: `auto` compiles what the budget will call often enough, if there is a C++ compiler.
+    """
+
+    learns_from = Transitions
+    plays = TeamSpec
+    policy: TeamPolicy
+
+    def __init__(
+        self,
+        algorithm: Algorithm,
+        groups: dict[str, Algorithm | dict[str, Any]] | None = None,
+        compile: CompileMode = "auto",
+    ) -> None:
+        super().__init__(compile=compile)
+        self.templates: dict[str | None, Algorithm] = {None: algorithm}
+        for group, given in (groups or {}).items():
+            try:
+                self.templates[group] = given if isinstance(given, Algorithm) else _copy(algorithm, given)
+            except TypeError as error:
+                raise SetupError(f"The settings of the group {group!r} do not fit: {error}") from error
+        if any(each.learns_from is not Transitions or each.cpc for each in self.templates.values()):
+            raise SetupError("A Team's algorithms must be off-policy, such as DQN, SAC and TD3, without CPC.")
+
+    def build(self, spec: Any) -> None:
+        for group in map(str, self.templates.keys() - {None, *spec.groups}):
+            raise SetupError(
+                f"There is no group {group!r} among {', '.join(spec.groups)}.{suggestion(group, spec.groups)}"
+            )
+        self.members = {
+            group: _copy(self.templates.get(group, self.templates[None])) for group in spec.groups
+        }
+        for group, member in self.members.items():
+            member.build(spec.groups[group])
+        self.networks = nn.ModuleList(self.members.values())
+        self.policy = TeamPolicy(spec, {group: member.policy for group, member in self.members.items()})
+
+    def setup(self, stage: str) -> None:
+        super().setup(stage)
+        for group, member in self.members.items():
+            member.clock, member.engine, member.routine_prefix = self.clock, self.engine, f"{group}/"
+
+    def configure_optimizers(self) -> list[torch.optim.Optimizer]:
+        configured: list[Any] = [member.configure_optimizers() for member in self.members.values()]
+        return [each for own in configured for each in (own if isinstance(own, list) else [own])]
+
+    def link(self) -> Link:
+        for member in self.members.values():
+            member.seeds = self.seeds
+        links = {group: member.link() for group, member in self.members.items()}
+
+        def explore(turns: Any) -> tuple[Any, dict[str, Any]]:
+            return self.policy.by_group(turns, lambda group, obs: links[group].explore(obs)[0]), {}
+
+        return replace(super().link(), explore=explore, members=links)
+
+    def start_cycle(self) -> None:
+        for member in self.members.values():
+            member.start_cycle()
+
+    def learn(self, batches: dict[str, Transitions]) -> Metrics:
+        learned: dict[str, Any] = {
+            group: self.members[group].learn(batch) for group, batch in batches.items()
+        }
+        errors: Any = {group: own.pop("td_error") for group, own in learned.items() if "td_error" in own}
+        return _by_group(learned) | {"td_error": errors}
+
+    def diagnostics(self, batches: Any) -> Metrics:
+        return _by_group({group: self.members[group].diagnostics(batch) for group, batch in batches.items()})
+
+
+def _copy(algorithm: Algorithm, changes: dict[str, Any] | None = None) -> Algorithm:
+    return type(algorithm)(**algorithm.arguments | (changes or {}))
+
+
+def _by_group(metrics: dict[str, Metrics]) -> Metrics:
+    return {f"train/{group}/{name}": value for group, own in metrics.items() for name, value in own.items()}

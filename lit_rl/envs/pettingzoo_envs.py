@@ -1,0 +1,163 @@
+"""PettingZoo envs stepped in this process, one agent's decision at a time."""
+
+import re
+from collections import defaultdict
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from lit_rl.core import Arrivals, Episode, TeamSpec, TeamStep, Turn
+from lit_rl.core.spec import stack_observations
+from lit_rl.envs.checks import any_action, check_observation
+from lit_rl.envs.games import Game, can_replay, numbers_in
+from lit_rl.envs.spaces import env_spec
+from lit_rl.errors import RunError, SetupError
+
+
+class TeamGame(Game):
+    """Holds each agent's last decision until its next turn, or its end, tells what came of it."""
+
+    def __init__(self, env: Any, spec: TeamSpec, index: int) -> None:
+        super().__init__(env)
+        self.spec, self.index = spec, index
+        self.seats = {
+            agent: (group, np.array([index * len(agents) + position]))
+            for group, agents in spec.agents.items()
+            for position, agent in enumerate(agents)
+        }
+
+    def begin(self, number: int) -> None:
+        self.env.reset(seed=self.next_seed(number))
+        self.decisions: dict[str, tuple[Any, np.ndarray]] = {}
+        self.scores = dict.fromkeys(self.spec.groups, 0.0)
+        self.info: dict[str, Any] = {}
+        self._advance()
+        if not self.env.agents:
+            raise RunError("A game ended before any agent had a turn.")
+
+    def step(self, action: np.ndarray) -> list[Arrivals]:
+        self.note(action)
+        self.decisions[str(self.env.agent_selection)] = self.turn.obs, action
+        self.env.step(self.spec.groups[self.turn.group].action.to_env(action)[0])
+        return self._advance()
+
+    def episode(self) -> Episode:
+        """Its return is the sum over all agents."""
+        returns = {f"return/{group}": score for group, score in self.scores.items()}
+        return Episode(self.index, sum(self.scores.values()), self.length, numbers_in(self.info) | returns)
+
+    def _advance(self) -> list[Arrivals]:
+        """Retires the agents that have ended, up to the next one that needs an action."""
+        closed = []
+        while self.env.agents:
+            agent = str(self.env.agent_selection)
+            group, slot = self.seats[agent]
+            raw_obs, reward, terminated, truncated, self.info = self.env.last()
+            self.scores[group] += float(reward)
+            decision = self.decisions.pop(agent, None)
+            if raw_obs is not None:
+                self.turn = Turn(group, stack_observations(self.spec.groups[group].obs, [raw_obs]))
+            if decision is not None:
+                next_obs = decision[0] if raw_obs is None else self.turn.obs  # some show the dead nothing
+                endings = np.array([terminated], bool), np.array([truncated], bool)
+                closed.append(
+                    Arrivals(group, slot, *decision, np.array([float(reward)]), next_obs, *endings, {})
+                )
+            if not (terminated or truncated):
+                break
+            self.env.step(None)
+        return closed
+
+
+class PettingZooEnvs:
+    """Turn-based envs numbered from `first`. `groups` lists the agents of each; see `team_spec`."""
+
+    def __init__(
+        self,
+        make: Callable[[], Any],
+        count: int,
+        float_type: str,
+        groups: dict[str, list[str]] | None = None,
+        first: int = 0,
+    ) -> None:
+        envs = [make() for _ in range(count)]
+        self.count, self.spec = count, team_spec(envs[0], float_type, groups)
+        self.games = [TeamGame(env, self.spec, first + index) for index, env in enumerate(envs)]
+
+    def check(self) -> None:
+        env = self.games[0].env
+        env.reset(seed=0)
+        for agent in env.agent_iter(len(env.possible_agents)):
+            obs, _, terminated, truncated, _ = env.last()
+            if terminated or truncated:
+                break
+            check_observation(env.observation_space(agent), obs, f"obs for {agent}")
+            env.step(any_action(env.action_space(agent), obs))
+
+    def reset(self, seeds: list[int], env_steps: int = 0) -> list[Turn]:
+        for game, seed in zip(self.games, seeds, strict=True):
+            game.seed = seed
+            game.begin(0)
+        return [game.turn for game in self.games]
+
+    def step(self, action: list[np.ndarray]) -> TeamStep:
+        closed, episodes = [], []
+        for game, own_action in zip(self.games, action, strict=True):
+            closed += game.step(own_action)
+            if not game.env.agents:
+                episodes.append(game.episode())
+                game.begin(game.number + 1)
+        return TeamStep(closed, [game.turn for game in self.games], episodes)
+
+    def snapshot(self) -> list[dict[str, Any]] | None:
+        if not can_replay(self.games):
+            return None
+        return [
+            {
+                "seed": game.seed,
+                "number": game.number,
+                "actions": [(action.tolist(), str(action.dtype)) for action in game.actions],
+            }
+            for game in self.games
+        ]
+
+    def restore(self, snapshot: list[dict[str, Any]]) -> list[Turn]:
+        for game, saved in zip(self.games, snapshot, strict=True):
+            game.seed = saved["seed"]
+            game.begin(saved["number"])
+            for action, dtype in saved["actions"]:
+                if game.env.agents:  # or else the env did not repeat itself, as the caller will see
+                    game.step(np.array(action, dtype))
+        return [game.turn for game in self.games]
+
+    def close(self) -> None:
+        for game in self.games:
+            game.env.close()
+
+
+def team_spec(env: Any, float_type: str, groups: dict[str, list[str]] | None) -> TeamSpec:
+    """By default, agents with equal spaces form a group if their names differ only in a final number."""
+    specs = {
+        str(agent): env_spec(env.observation_space(agent), env.action_space(agent), float_type)
+        for agent in env.possible_agents
+    }
+
+    def alike(agents: list[str]) -> bool:
+        return bool(agents) and all(specs[agent] == specs[agents[0]] for agent in agents)
+
+    if groups is None:
+        by_stem = defaultdict(list)
+        for agent in specs:
+            by_stem[re.sub(r"[_ -]?\d+$", "", agent) or "agent"].append(agent)
+        groups = {}
+        for stem, agents in by_stem.items():
+            groups |= {stem: agents} if alike(agents) else {agent: [agent] for agent in agents}
+    if sorted(agent for agents in groups.values() for agent in agents) != sorted(specs):
+        raise SetupError(f"agent_groups must name each of {', '.join(specs)} exactly once.")
+    if mixed := [name for name, agents in groups.items() if not alike(agents)]:
+        raise SetupError(f"The group {mixed[0]!r} must hold agents, all with the same spaces.")
+    return TeamSpec(
+        {name: specs[agents[0]] for name, agents in groups.items()},
+        {name: tuple(agents) for name, agents in groups.items()},
+    )

@@ -1,0 +1,66 @@
+"""Finds the env and wrapper classes that a config names. Never a function: checkpoints name them too."""
+
+import inspect
+import pkgutil
+import re
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import gymnasium
+
+from lit_rl.errors import SetupError, suggestion
+
+WrapperSetting = str | dict[str, Any]
+
+
+def find_env_class(env_id: str) -> type[gymnasium.Env] | None:
+    """The class behind `module.Class` or `module:Class`; None for any other kind of id."""
+    if not re.fullmatch(r"[\w.]+[.:]\w+", env_id) or env_id.rpartition(":")[2] in gymnasium.registry:
+        return None
+    try:
+        return _find_class(env_id, (gymnasium.Env,), "a Gymnasium or PettingZoo env")
+    except SetupError:
+        if env_id.rpartition(":")[2] in gymnasium.registry:  # importing the module has registered it
+            return None
+        raise
+
+
+def find_wrapper(setting: WrapperSetting) -> Callable[[Any], Any]:
+    """From a class path, or a dict of `class_path` and `init_args`. A bare name is one of Gymnasium's."""
+    from pettingzoo.utils import BaseWrapper
+
+    parts: dict[str, Any] = {"class_path": setting} if isinstance(setting, str) else setting
+    if "class_path" not in parts or not parts.keys() <= {"class_path", "init_args"}:
+        raise SetupError(f"A wrapper is a class path, or a dict of class_path and init_args, not {setting}.")
+    path = (
+        parts["class_path"]
+        if re.search(r"[.:]", parts["class_path"])
+        else f"gymnasium.wrappers.{parts['class_path']}"
+    )
+    wrapper = _find_class(path, (gymnasium.Wrapper, BaseWrapper), "a wrapper")
+    if issubclass(wrapper, gymnasium.wrappers.NormalizeObservation):
+        raise SetupError(
+            "NormalizeObservation's statistics would be lost to evaluation and checkpoints. "
+            "Set the model's normalise_obs instead."
+        )
+    arguments = parts.get("init_args") or {}
+    try:
+        inspect.signature(wrapper).bind(None, **arguments)
+    except TypeError as error:
+        raise SetupError(f"The wrapper {path} cannot take these init_args: {error}.") from error
+    return partial(wrapper, **arguments)
+
+
+def _find_class(path: str, bases: tuple[type, ...], kind: str) -> Any:
+    module_name, name = re.split(r"[.:](?=[^.:]*$)", path)
+    try:
+        module = pkgutil.resolve_name(module_name)
+    except (ImportError, AttributeError, ValueError) as error:
+        raise SetupError(f"Cannot import {path}: {error}") from error
+    found = getattr(module, name, None)
+    if found is None:
+        raise SetupError(f"{module_name} has no {name!r}.{suggestion(name, dir(module))}")
+    if not (inspect.isclass(found) and issubclass(found, bases)):
+        raise SetupError(f"{path} is not the class of {kind}.")
+    return found
