@@ -96,7 +96,7 @@ class Algorithm(RemembersArguments, Resumable):
 
     def link(self) -> Link:
         """What the datamodule may use of this algorithm."""
-        self.evaluation_mode = EvaluationMode(self.policy)
+        self.evaluation_mode = EvaluationMode(self)
         normalises = isinstance(getattr(self.policy, "normaliser", None), ObsNormaliser)
         return Link(
             explore=self._explore_arrays,

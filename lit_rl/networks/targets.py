@@ -7,8 +7,7 @@ from torch import nn
 
 
 def target_copy(network: nn.Module) -> nn.Module:
-    """In evaluation mode, so that a target depends on no other row of its batch."""
-    return copy.deepcopy(network).requires_grad_(False).eval()
+    return copy.deepcopy(network).requires_grad_(False)
 
 
 @torch.no_grad()

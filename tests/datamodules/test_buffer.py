@@ -135,7 +135,7 @@ def test_atari_steps_take_little_more_than_one_frame_each_and_memory_stays_flat(
             buffer.add(*step.arrivals(obs, action, np.arange(2)))
             last, obs = obs, step.obs
     np.testing.assert_array_equal(buffer.obs(buffer.newest(2)), last)
-    assert 600 < buffer.stores[0].used < 1.1 * 600
+    assert 600 < buffer.stores[0].ring < buffer.stores[0].used < buffer.stores[0].ring + 0.05 * 600
     assert RingBuffer.bytes_per_step(envs.spec, "float32") * 1e6 < 7.5e9
 
 

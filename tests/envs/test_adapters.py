@@ -9,7 +9,8 @@ import pytest
 from gymnasium import spaces
 
 import support.envs  # noqa: F401
-from lit_rl.core import EnvSpec, Seeds
+from lit_rl.core import Seeds
+from lit_rl.core.spec import spec_from_plain
 from lit_rl.envs import EnvSource
 from lit_rl.envs.spaces import env_spec
 from lit_rl.errors import RunError, SetupError
@@ -33,7 +34,7 @@ def test_no_transition_spans_a_reset(workers, truncate):
     assert [(obs[2, 0], step.next_obs[2, 0]) for obs, step in played] == [(0, 1), (1, 2), (2, 3)] * 2
     assert [step.truncated[2] for _, step in played] == [False, False, truncate] * 2
     assert [step.terminated[2] for _, step in played] == [False, False, not truncate] * 2
-    assert played[2][1].episodes == [(env, 3.0, 3, {"count": 3.0}) for env in range(3)]
+    assert played[2][1].episodes == [(env, 3.0, 3, {"count": 3.0}, None) for env in range(3)]
 
 
 def test_envpools_reset_step_is_never_seen():
@@ -118,7 +119,7 @@ def test_neighbouring_seeds_share_no_episode_and_a_seed_repeats(backend):
 
 def test_a_nested_spec_survives_as_plain_data():
     with closing(EnvSource("Match-v0", env_kwargs={"obs": "nested", "actions": "multi"}).make(1)) as envs:
-        assert EnvSpec.from_plain(envs.spec.to_plain()) == envs.spec
+        assert spec_from_plain(envs.spec.to_plain()) == envs.spec
 
 
 @pytest.mark.parametrize(
