@@ -70,12 +70,13 @@ class BoxActions:
 
     def to_env(self, action: np.ndarray) -> np.ndarray:
         """`[batch, size]` to `[batch, *shape]`, within each dimension's own bounds."""
-        centre, radius, low, high = self._mapping
+        centre, radius, low, high = self.mapping
         scaled = np.minimum(np.maximum(action * radius + centre, low), high)
         return scaled.astype(self.dtype, copy=False).reshape(-1, *self.shape)
 
     @cached_property
-    def _mapping(self) -> tuple[np.ndarray, ...]:
+    def mapping(self) -> tuple[np.ndarray, ...]:
+        """Each dimension's centre, radius, and lower and upper bound."""
         low, high = np.array(self.low), np.array(self.high)
         bounded = np.isfinite(low) & np.isfinite(high)
         bottom, top = np.where(bounded, low, -1), np.where(bounded, high, 1)

@@ -7,6 +7,7 @@ import numpy as np
 import optree
 
 from lit_rl.core import ArraySpec, Episode, ObsSpec, Step
+from lit_rl.core.spec import SOLO
 from lit_rl.envs.spaces import env_spec
 from lit_rl.errors import SetupError
 
@@ -27,7 +28,7 @@ class EnvpoolEnvs:
         import envpool
 
         known = envpool.make_spec(env_id).config._asdict()
-        if unknown := sorted(set(settings) - set(known)):
+        if unknown := sorted(set(settings) - {*known, "render_mode"}):
             raise SetupError(
                 f"envpool's {env_id} takes no {', '.join(unknown)}. It takes: {', '.join(known)}."
             )
@@ -43,6 +44,7 @@ class EnvpoolEnvs:
             self.spec = env_spec(
                 spec.gymnasium_observation_space, spec.gymnasium_action_space, float_type, frames
             )
+            self.obs_spaces = {SOLO: spec.gymnasium_observation_space}
         self.first = first
         self.pool: Any = None
         self.score, self.length = np.zeros(count), np.zeros(count, int)

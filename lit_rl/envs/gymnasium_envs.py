@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from lit_rl.core import Episode, Step
-from lit_rl.core.spec import stack_observations
+from lit_rl.core.spec import SOLO, stack_observations
 from lit_rl.envs.checks import check_gymnasium_env
 from lit_rl.envs.games import Game, can_replay, numbers_in
 from lit_rl.envs.opponents import Name, Schedule
@@ -55,6 +55,7 @@ class GymnasiumEnvs:
         env = self.games[0].env
         frames = env.get_wrapper_attr("stack_size") if env.has_wrapper_attr("stack_size") else 1
         self.spec = env_spec(env.observation_space, env.action_space, float_type, frames)
+        self.obs_spaces = {SOLO: env.observation_space}
 
     def check(self) -> None:
         for opponent in self.opponents.opponents if self.opponents else [None]:

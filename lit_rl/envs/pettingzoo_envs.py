@@ -84,6 +84,10 @@ class PettingZooEnvs:
         envs = [make() for _ in range(count)]
         self.count, self.spec = count, team_spec(envs[0], float_type, groups)
         self.games = [TeamGame(env, self.spec, first + index) for index, env in enumerate(envs)]
+        agents = {str(agent): agent for agent in envs[0].possible_agents}
+        self.obs_spaces = {
+            group: envs[0].observation_space(agents[names[0]]) for group, names in self.spec.agents.items()
+        }
 
     def check(self) -> None:
         env = self.games[0].env

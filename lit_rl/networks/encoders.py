@@ -104,7 +104,7 @@ class NatureCNN(nn.Module):
         image = image.reshape(-1, *self.layout)[:, :, : 4 * rows, : 4 * columns]
         # Four neighbouring bytes stay together, so they move as one 32-bit number.
         moved = image.contiguous().flatten(-2).view(torch.int32) if image.dtype == torch.uint8 else image
-        blocks = moved.reshape(len(image), planes, rows, 4, columns, -1).permute(0, 2, 4, 1, 3, 5)
+        blocks = moved.reshape(image.shape[0], planes, rows, 4, columns, -1).permute(0, 2, 4, 1, 3, 5)
         blocks = (
             blocks.flatten(3).contiguous().view(image.dtype).to(self.scale.dtype, copy=True).mul_(self.scale)
         )

@@ -2,7 +2,7 @@
 
 import inspect
 import operator
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -19,6 +19,9 @@ from lit_rl.envs.robots.state import FULL_MARK, INTENTIONS, MARK_NAMES, PLANES_P
 from lit_rl.envs.robots.window import Window
 from lit_rl.envs.robots.world import World
 from lit_rl.errors import SetupError, suggestion
+
+STEPS_PER_FRAME = 20  # 2 cm of driving
+FILM_RATE = 25  # frames a second
 
 
 class RobotsEnv(AECEnv):
@@ -96,6 +99,7 @@ class RobotsEnv(AECEnv):
         self._declare_agents()
         self._rng = np.random.default_rng()
         self._floor: Floor | None = None
+        self._on_frame: Callable[[], None] | None = None
 
     def observation_space(self, agent: str) -> spaces.Space:
         return self.observation_spaces[agent]
@@ -133,7 +137,7 @@ class RobotsEnv(AECEnv):
         channel, pixel = divmod(int(action), self.window.size**2)
         earned = [one.reward for one in world.robots]
         world.begin(robot, robot.position + robot.facing * self.window.offsets.item(pixel), channel == 1)
-        world.run(self.time_limit)
+        self._let_time_pass()
         if world.cleared or self._is_cut_short():
             world.halt()
             (self.terminations if world.cleared else self.truncations).update(
@@ -151,8 +155,23 @@ class RobotsEnv(AECEnv):
     def render(self) -> np.ndarray | None:
         return picture(self.world) if self.render_mode else None
 
+    def film(self, on_frame: Callable[[], None]) -> float:
+        """From now on, calls `on_frame` at even steps of simulated time. Returns the frames a second."""
+        self._on_frame = on_frame
+        return FILM_RATE
+
     def close(self) -> None:
         self._floor = None
+
+    def _let_time_pass(self) -> None:
+        world = self.world
+        while self._on_frame is not None:
+            next_frame = (world.time // STEPS_PER_FRAME + 1) * STEPS_PER_FRAME
+            world.run(min(next_frame, self.time_limit or next_frame))
+            if world.time < next_frame:
+                return
+            self._on_frame()
+        world.run(self.time_limit)
 
     def _declare_agents(self) -> None:
         size = self.window.size
