@@ -1,5 +1,7 @@
-# Double DQN for each group of a PettingZoo env; here, the pursuers of a small Pursuit
+# Double DQN for each group of a PettingZoo env; here, the eight pursuers of Pursuit
 total_steps: 60_000
+eval_every: 60_000
+eval_episodes: 4  # of 4,000 decisions each
 model:
   class_path: lit_rl.algorithms.Team
   init_args:
@@ -19,7 +21,6 @@ data:
   class_path: lit_rl.datamodules.ReplayDataModule
   init_args:
     env_id: pettingzoo.sisl.pursuit_v6
-    env_kwargs: {x_size: 8, y_size: 8, n_pursuers: 2, n_evaders: 4, obs_range: 5, n_catch: 1, surround: false, max_cycles: 25}
     num_envs: 4
     capacity: 60_000
     batch_size: 64

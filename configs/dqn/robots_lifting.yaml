@@ -35,3 +35,6 @@ data:
       alpha: 0.6
     random_steps: 4_000
     updates_per_step: 0.125
+trainer:
+  callbacks:
+    - class_path: lit_rl.callbacks.QMapPictures

@@ -39,3 +39,6 @@ data:
     random_steps: 4_000
     updates_per_step: 0.25
     cycle_steps: 40  # on a CPU, an update takes many seconds
+trainer:
+  callbacks:
+    - class_path: lit_rl.callbacks.QMapPictures

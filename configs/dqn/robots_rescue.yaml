@@ -34,3 +34,6 @@ data:
     random_steps: 1_000
     updates_per_step: 0.25
     cycle_steps: 200
+trainer:
+  callbacks:
+    - class_path: lit_rl.callbacks.QMapPictures

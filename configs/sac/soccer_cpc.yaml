@@ -43,3 +43,6 @@ data:
     capacity: 10_000
     batch_size: 256
     random_steps: 10_000
+trainer:
+  callbacks:
+    - class_path: lit_rl.callbacks.LatentPictures

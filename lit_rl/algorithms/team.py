@@ -18,7 +18,8 @@ class Team(Algorithm):
 
     Args:
         algorithm: What each group gets a copy of.
-        groups: By group, another algorithm, or settings that replace those of `algorithm`.
+        groups: By group, settings that replace those of its algorithm, such as `{lifting: {discount: 0.9}}`.
+        algorithms: By group, an algorithm to use instead of `algorithm`.
         compile: `auto` compiles what the budget will call often enough, if there is a C++ compiler.
     """
 
@@ -29,14 +30,16 @@ class Team(Algorithm):
     def __init__(
         self,
         algorithm: Algorithm,
-        groups: dict[str, Algorithm | dict[str, Any]] | None = None,
+        groups: dict[str, dict[str, Any]] | None = None,
+        algorithms: dict[str, Algorithm] | None = None,
         compile: CompileMode = "auto",
     ) -> None:
         super().__init__(compile=compile)
         self.templates: dict[str | None, Algorithm] = {None: algorithm}
-        for group, given in (groups or {}).items():
+        self.templates.update((algorithms or {}).items())
+        for group, changes in (groups or {}).items():
             try:
-                self.templates[group] = given if isinstance(given, Algorithm) else _copy(algorithm, given)
+                self.templates[group] = _copy(self.templates.get(group, algorithm), changes)
             except TypeError as error:
                 raise SetupError(f"The settings of the group {group!r} do not fit: {error}") from error
         if any(each.learns_from is not Transitions or each.cpc for each in self.templates.values()):

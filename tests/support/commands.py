@@ -71,7 +71,7 @@ def small(recipe, run_dir="run", total_steps=240, **flags):
 def as_flags(settings):
     given = {name: value for name, value in settings.items() if value is not None}
     return [
-        f"--{name}={json.dumps(value) if isinstance(value, dict | bool) else value}"
+        f"--{name}={json.dumps(value) if isinstance(value, dict | list | bool) else value}"
         for name, value in given.items()
     ]
 
@@ -188,3 +188,13 @@ class SaveEachRank(Callback):
         optimizers = [optimizer.state_dict() for optimizer in trainer.optimizers]
         saved = {"shared": (algorithm.state_dict(), optimizers), "own": algorithm.data.rank_state()["player"]}
         torch.save(saved, Path(trainer.default_root_dir, f"rank{trainer.global_rank}.pt"))
+
+
+class Poison(Callback):
+    """Makes a critic's weight NaN at the start or the end of a cycle."""
+
+    def __init__(self, when: str):
+        setattr(self, f"on_train_batch_{when}", self.poison)
+
+    def poison(self, trainer, algorithm, *_):
+        next(algorithm.critics.parameters()).data.fill_(torch.nan)

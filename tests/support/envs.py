@@ -2,6 +2,7 @@
 
 import os
 import signal
+import time
 
 import gymnasium
 import numpy as np
@@ -146,5 +147,56 @@ class Drift(gymnasium.Env):
         return vector(*(100 + self.point)), -distance, distance > 2.5, self.left == 0, {}
 
 
-for env in (Counter, Lives, Match, Bandit, Still, Drift):
+class Numbered(gymnasium.Env):
+    """Observes a name drawn at its first reset and a count that never restarts. Fails on step `at`."""
+
+    observation_space, action_space = spaces.Box(0, np.inf, (2,)), spaces.Discrete(2)
+
+    def __init__(self, fail=None, at=30, log=None):
+        self.fail, self.at, self.log, self.name, self.count = fail, at, log, None, 0
+
+    def reset(self, *, seed=None, options=None):
+        self.name = self.name or 1 + seed % 2**23
+        return vector(self.name, self.count), {}
+
+    def step(self, action):
+        self.count += 1
+        if self.log:
+            with open(self.log, "a") as log:
+                print(self.name, self.count, action, file=log)
+        if self.count == self.at and self.fail == "raise":
+            raise ValueError("the motor is on fire")
+        if self.count == self.at and self.fail == "die":
+            os.kill(os.getpid(), signal.SIGKILL)
+        if self.count == self.at and self.fail == "hang":
+            open("hanging", "w").close()
+            time.sleep(600)
+        bad = {self.fail: np.nan} if self.count == self.at else {}
+        return (
+            vector(self.name, bad.get("obs", self.count)),
+            bad.get("reward", 0.0),
+            self.count % 7 == 0,
+            False,
+            {},
+        )
+
+
+class Rivals(gymnasium.Env):
+    """Against `up` the point climbs and against `down` it falls, from a random start. Pays the direction."""
+
+    observation_space, action_space = spaces.Box(-np.inf, np.inf, (2,)), spaces.Discrete(2)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.direction, self.steps = {"up": 1, "down": -1}[options["opponent"]], 0
+        self.point = self.np_random.normal(0, 0.2, 2)
+        return vector(*self.point), {}
+
+    def step(self, action):
+        self.point[0] += 0.2 * self.direction
+        self.steps += 1
+        return vector(*self.point), float(self.direction), self.steps == 10, False, {}
+
+
+for env in (Numbered, Rivals, Counter, Lives, Match, Bandit, Still, Drift):
     gymnasium.register(f"{env.__name__}-v0", env)

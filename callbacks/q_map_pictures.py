@@ -1,0 +1,48 @@
+"""Pictures of spatial states and their values."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import optree
+
+from lit_rl.analysis.evaluation import greedy_play
+from lit_rl.callbacks.pictures import Pictures
+from lit_rl.core import SOLO
+from lit_rl.networks import QMap
+
+
+class QMapPictures(Pictures):
+    """For each group whose network is a `QMap`: every channel of its newest state, and the Q-maps for it."""
+
+    def figures(self, algorithm: Any) -> Iterator[tuple[str, Any]]:
+        data = algorithm.data
+        for group, policy in getattr(algorithm.policy, "members", {SOLO: algorithm.policy}).items():
+            if isinstance(policy.network, QMap) and len(buffer := data.buffers[group]):
+                obs = buffer.obs(buffer.newest(1))
+                with greedy_play(policy):
+                    values = policy(data.to_tensors(obs)).view(-1, *policy.network.size).numpy(force=True)
+                yield f"q_map/{group}".removesuffix("/"), _draw(obs, values)
+
+
+def _draw(obs: Any, values: np.ndarray) -> Any:
+    from matplotlib.figure import Figure
+
+    channels = [
+        (f"{'.'.join(path) or 'state'} {number}", channel)
+        for path, leaf in zip(*optree.tree_flatten_with_path(obs)[:2], strict=True)
+        for number, channel in enumerate(leaf[0])
+    ]
+    count = len(channels) + len(values)
+    figure = Figure((1.6 * count + 0.6, 1.9), layout="constrained")
+    panels = figure.subplots(1, count, subplot_kw={"xticks": [], "yticks": []})
+    for panel, (title, channel) in zip(panels, channels, strict=False):
+        panel.imshow(channel, cmap="gray")
+        panel.set_title(title)
+    for number, (panel, q_map) in enumerate(zip(panels[len(channels) :], values, strict=True)):
+        image = panel.imshow(q_map, vmin=values.min(), vmax=values.max())
+        panel.set_title(f"Q, action channel {number}")
+    best, row, column = np.unravel_index(values.argmax(), values.shape)
+    panels[len(channels) + best].plot(column, row, "r+")
+    figure.colorbar(image, ax=panels[-1], shrink=0.8)
+    return figure
