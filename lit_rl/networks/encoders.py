@@ -105,8 +105,8 @@ class NatureCNN(nn.Module):
         # Four neighbouring bytes stay together, so they move as one 32-bit number.
         moved = image.contiguous().flatten(-2).view(torch.int32) if image.dtype == torch.uint8 else image
         blocks = moved.reshape(image.shape[0], planes, rows, 4, columns, -1).permute(0, 2, 4, 1, 3, 5)
-        blocks = (
-            blocks.flatten(3).contiguous().view(image.dtype).to(self.scale.dtype, copy=True).mul_(self.scale)
-        )
+        blocks = blocks.flatten(3).contiguous()
+        blocks = blocks.view(torch.uint8) if image.dtype == torch.uint8 else blocks
+        blocks = blocks.to(self.scale.dtype, copy=True).mul_(self.scale)
         features = self.convolutions(blocks.permute(0, 3, 1, 2))
         return self.dense(features.permute(0, 2, 3, 1).flatten(1))

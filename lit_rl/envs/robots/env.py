@@ -1,5 +1,6 @@
 """The simulator behind PettingZoo's turn-based interface."""
 
+import copy
 import inspect
 import operator
 from collections.abc import Callable, Mapping
@@ -165,13 +166,22 @@ class RobotsEnv(AECEnv):
 
     def _let_time_pass(self) -> None:
         world = self.world
-        while self._on_frame is not None:
-            next_frame = (world.time // STEPS_PER_FRAME + 1) * STEPS_PER_FRAME
-            world.run(min(next_frame, self.time_limit or next_frame))
-            if world.time < next_frame:
-                return
-            self._on_frame()
+        if self._on_frame is None:
+            world.run(self.time_limit)
+            return
+        # Pushed cubes end up a little elsewhere if time passes in pieces, so a double is what gets filmed.
+        shared = (world.floor, world.room, *(robot.chart for robot in world.robots))
+        double = copy.deepcopy(world, {id(part): part for part in shared})
+        double.full_observation = True  # it must not draw on the charts
+        first_frame = (world.time // STEPS_PER_FRAME + 1) * STEPS_PER_FRAME
         world.run(self.time_limit)
+        self.world = double
+        try:
+            for time in range(first_frame, world.time + 1, STEPS_PER_FRAME):
+                double.run(time)
+                self._on_frame()
+        finally:
+            self.world = world
 
     def _declare_agents(self) -> None:
         size = self.window.size
