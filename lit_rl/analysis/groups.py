@@ -17,10 +17,10 @@ from lit_rl.analysis.statistics import Estimate, estimate, iqm
 
 Settings = dict[str, Any]
 
-DEFINES_TASK = re.compile(r"data\.(env|env_\w+|wrappers)(\..+)?")
+DEFINES_TASK = re.compile(r"data\.(env|env_\w+|wrappers|agent_groups)(\..+)?")
 # Settings that do not change what a run learns. The devices are told by the summary's `world_size`.
 BOOKKEEPING = re.compile(
-    r"seed_everything|run_dir|ckpt_path|checkpoint_\w+|eval_\w+|carbon|country"
+    r"seed_everything|run_dir|ckpt_path|checkpoint_\w+|eval_\w+|carbon|country|data\.(check_env|restore_episodes)"
     r"|trainer\.(logger|enable_\w+|default_root_dir|log_every_n_steps|devices|num_nodes)(\..+)?"
 )
 

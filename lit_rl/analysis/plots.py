@@ -49,9 +49,9 @@ def curves_svg(groups: list[Group]) -> str:
         height = 3.1 * len(shown)
         figure = Figure(figsize=(WIDTH, height))
         # Fixed margins: a layout engine would double the time that a report takes.
-        margins = {"left": 0.07, "right": 0.99, "top": 1 - 0.1 / height, "bottom": 0.5 / height}
+        margins = {"left": 0.07, "right": 0.98, "top": 1 - 0.1 / height, "bottom": 0.5 / height}
         grid = figure.subplots(
-            len(shown), 3, sharey="row", squeeze=False, gridspec_kw=margins | {"wspace": 0.07, "hspace": 0.27}
+            len(shown), 3, sharey="row", squeeze=False, gridspec_kw=margins | {"wspace": 0.1, "hspace": 0.27}
         )
         for row, column in zip(grid, shown, strict=True):
             row[0].set_ylabel(RETURNS[column])
@@ -84,13 +84,14 @@ def _draw_curves(axes: Axes, groups: list[Group], column: str, against: str) -> 
         if curve := mean_curve(group.counted, column, against):
             x, (value, low, high) = curve[0] / unit, curve[1]
             axes.plot(x, value, color=colour, linewidth=1.7, marker="o" if len(x) == 1 else "")
-            if low is not None:
+            if low is not None and len(x) == 1:
+                axes.vlines(x, low, high, color=colour, alpha=0.3, linewidth=4)
+            elif low is not None:
                 axes.fill_between(x, low, high, color=colour, alpha=0.15, linewidth=0)
     axes.set_xlabel(label)
     axes.set_xlim(left=0)
     axes.xaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 2.5, 5, 10]))
-    if against == STEPS:
-        axes.xaxis.set_major_formatter(EngFormatter(sep=""))
+    axes.xaxis.set_major_formatter(EngFormatter(sep="") if against == STEPS else "{x:g}")
     if not axes.lines:
         axes.set_xticks([])
         axes.text(0.5, 0.5, "Not recorded", ha="center", color="#57606a", transform=axes.transAxes)

@@ -45,7 +45,8 @@ def best_against_others(groups: list[Group]) -> Rows:
 def setting_rows(groups: list[Group]) -> Rows:
     """A row for each setting that differs."""
     rows = [["Setting", *(group.name for group in groups)]]
-    for name in differing([group.settings for group in groups]):
+    names = differing([group.settings for group in groups])
+    for name in sorted(names, key=lambda name: ("." in name, not name.startswith("model."))):
         rows.append([name.removesuffix(".class_path"), *(_value(name, group) for group in groups)])
     return rows
 

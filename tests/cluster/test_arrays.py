@@ -1,5 +1,6 @@
 """A sweep as an array on real Slurm. `tests/cluster/run` starts the daemons and runs this."""
 
+import time
 from pathlib import Path
 
 import pytest
@@ -28,14 +29,20 @@ def test_each_task_of_an_array_trains_its_seed_and_requeues_alone():
         metrics = Path(f"sweep/seed_{seed}/metrics.csv")
         return metrics.exists() and "\n80," in metrics.read_text()
 
+    def has_completed_when_hurried():
+        time.sleep(2)  # Slurm revokes a job's credentials by the second
+        if states()[1] == "PENDING":  # it would wait two minutes
+            finish(start(["scontrol", "update", f"job={job}_1", "StartTime=now"]))
+        return states()[1] == "COMPLETED"
+
     try:
         wait_until(lambda: is_waiting(0) and is_waiting(1))
         output_of("scancel", "--signal=USR1", f"{job}_1")  # the last task, whose plain id is the array's
         wait_until(lambda: states()[1] == "PENDING")
         assert (states()[0], summary("sweep/seed_1")["env_steps"]) == ("RUNNING", 100)
-        output_of("scontrol", "update", f"job={job}_1", "StartTime=now")  # Slurm would wait two minutes
-        wait_until(lambda: states()[1] == "COMPLETED")
+        wait_until(has_completed_when_hurried, 90)
         assert summary("sweep/seed_1")["env_steps"] == 240
     finally:
+        print(output_of("scontrol", "show", "job", job))
         output_of("scancel", job)
         print(*(log.read_text() for log in Path().glob("slurm-*.out")))
