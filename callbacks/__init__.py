@@ -1,4 +1,4 @@
-"""What watches a run. `lit-rl fit` adds those that every run needs; with your own Trainer, add your choice."""
+"""What watches a run. `lit-rl fit` adds those that all runs need; with your own Trainer, add your choice."""
 
 from lit_rl.callbacks.carbon import Carbon
 from lit_rl.callbacks.checkpoints import Checkpoints
@@ -9,6 +9,7 @@ from lit_rl.callbacks.progress import Progress
 from lit_rl.callbacks.q_map_pictures import QMapPictures
 from lit_rl.callbacks.signals import StopOnSignal
 from lit_rl.callbacks.summary import Summary
+from lit_rl.callbacks.video import Video
 
 __all__ = [
     "Carbon",
@@ -20,4 +21,5 @@ __all__ = [
     "QMapPictures",
     "StopOnSignal",
     "Summary",
+    "Video",
 ]

@@ -2,9 +2,11 @@
 
 import argparse
 import json
+import sys
 
 from lit_rl.analysis.evaluation import play_episodes, summarise
 from lit_rl.analysis.loading import env_in, find_checkpoint, policy_in
+from lit_rl.analysis.video import record_video, video_path
 from lit_rl.core import Seeds, whole
 from lit_rl.engine.ranks import Ranks
 
@@ -21,14 +23,19 @@ def run(arguments: list[str]) -> None:
     parser.add_argument(
         "--json", action="store_true", help="print every return, and the means of the last infos"
     )
+    parser.add_argument(
+        "--video", metavar="FILE", help="film the first episode against each opponent, as .mp4 or .gif"
+    )
     options = parser.parse_args(arguments)
 
     count = whole("--episodes", options.episodes)
+    video = None if options.video is None else video_path(options.video)
     checkpoint = find_checkpoint(options.run)
     saved = checkpoint["lit_rl"]
     seeds = Seeds(saved["seed"] if options.seed is None else whole("--seed", options.seed, minimum=0))
     using = {"float_type": saved["float_type"], "threads": Ranks().cores}
-    result = summarise(play_episodes(policy_in(checkpoint), env_in(checkpoint), count, seeds, **using))
+    policy, source = policy_in(checkpoint), env_in(checkpoint)
+    result = summarise(play_episodes(policy, source, count, seeds, **using))
     if options.json:
         print(json.dumps(result))
     else:
@@ -36,3 +43,7 @@ def run(arguments: list[str]) -> None:
             ("", result)
         ]:
             print(f"return {own['return_mean']:.2f} ± {own['return_std']:.2f} over {count} episodes{against}")
+    if video is not None:
+        sys.stdout.flush()  # the results come first, and stand even if filming fails
+        record_video(policy, source, video, seeds, saved["float_type"])
+        print(f"Wrote {video}", file=sys.stderr if options.json else sys.stdout)

@@ -6,6 +6,7 @@ import os
 import pickle
 import random
 import signal
+import sys
 import threading
 import time
 import traceback
@@ -28,15 +29,20 @@ _open_pipes: set[Connection] = set()
 class Worker:
     """Builds `make()` in a forked process, which so knows what the user's script has defined.
 
-    Any failure becomes a `RunError` that begins with `name`, and ends the process.
+    Any failure becomes a `RunError` that begins with `name`, and ends the process. A `fresh` one runs a
+    new interpreter, which has loaded no library yet and must be able to import `make`.
     """
 
-    def __init__(self, name: str, make: Callable[[], Any], timeout: float | None = None) -> None:
+    def __init__(
+        self, name: str, make: Callable[[], Any], timeout: float | None = None, fresh: bool = False
+    ) -> None:
         self.name, self.timeout = name, timeout
         context = multiprocessing.get_context("fork")
         self.pipe, theirs = context.Pipe()
         _open_pipes.add(self.pipe)
-        self.process = context.Process(target=_serve, args=(make, theirs, os.getpid()))
+        self.process = context.Process(
+            target=_serve_afresh if fresh else _serve, args=(make, theirs, os.getpid())
+        )
         self.process.start()
         theirs.close()
         atexit.register(self.close)
@@ -133,6 +139,17 @@ def _serve(make: Callable[[], Any], pipe: Connection, parent: int) -> None:
     finally:
         if served is not None:
             served.close()
+
+
+def _serve_afresh(make: Callable[[], Any], pipe: Connection, parent: int) -> None:
+    """multiprocessing's own `spawn` would run the user's script again."""
+    os.set_inheritable(pipe.fileno(), True)
+    code = (
+        f"import sys; sys.path[:] = {list(map(str, sys.path))!r}; "
+        f"import pickle; from {__name__} import Connection, _serve; "
+        f"_serve(pickle.loads({pickle.dumps(make)!r}), Connection({pipe.fileno()}), {parent})"
+    )
+    os.execv(sys.executable, [sys.executable, "-c", code])
 
 
 def _next_request(pipe: Connection) -> Any:

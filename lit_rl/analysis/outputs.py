@@ -1,0 +1,28 @@
+"""The file that a command is asked to write: checking its name first, and saying why it was not written."""
+
+import os
+from collections.abc import Collection
+from pathlib import Path
+
+from lit_rl.errors import RunError, SetupError
+
+
+def output_path(given: str | Path, suffixes: Collection[str]) -> Path:
+    path = Path(given).expanduser()
+    if path.suffix.lower() not in suffixes:
+        raise SetupError(f"{path} must end in {' or '.join(suffixes)}.")
+    if os.path.isdir(path):
+        raise SetupError(f"{path} is a folder.")
+    folder = next(parent for parent in path.absolute().parents if os.path.exists(parent))
+    if not (folder.is_dir() and os.access(folder, os.W_OK)):
+        raise SetupError(f"Cannot write {path}: {folder} is not a folder that can be written to.")
+    return path
+
+
+def first_line(error: BaseException) -> str:
+    """Of our own error, or else of a library's innermost cause, which is the one that says what happened."""
+    if isinstance(error, SetupError | RunError):
+        return str(error)
+    while error.__cause__ is not None:
+        error = error.__cause__
+    return ": ".join([type(error).__name__, *str(error).strip().splitlines()[:1]])
