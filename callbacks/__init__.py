@@ -1,4 +1,4 @@
-"""What watches a run. `lit-rl fit` adds those that all runs need; with your own Trainer, add your choice."""
+"""What watches a run. `lit-rl fit` adds those that every run needs; with your own Trainer, you choose."""
 
 from lit_rl.callbacks.carbon import Carbon
 from lit_rl.callbacks.checkpoints import Checkpoints

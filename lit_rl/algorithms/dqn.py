@@ -12,9 +12,10 @@ from lit_rl.algorithms.base import Algorithm
 from lit_rl.core import Count, EnvSpec, Metrics, Transitions, between, positive, whole
 from lit_rl.engine import accelerated
 from lit_rl.functional.losses import huber_loss
-from lit_rl.functional.returns import chosen, td_target
+from lit_rl.functional.returns import td_target
 from lit_rl.functional.schedules import linear_schedule
 from lit_rl.networks import Network, QNetwork
+from lit_rl.networks.critics import values_of
 from lit_rl.networks.policies import EpsilonGreedyPolicy
 from lit_rl.networks.targets import move_target, target_copy
 
@@ -100,13 +101,15 @@ class DQN(Algorithm):
 
     @accelerated
     def update(self, batch: Transitions) -> Metrics:
+        obs, next_obs = self.policy.normaliser(batch.obs), self.policy.normaliser(batch.next_obs)
         with torch.no_grad(), self.evaluation_mode:
-            next_values = self.network_target(self.policy.normaliser(batch.next_obs))
-            next_action = (self.policy(batch.next_obs) if self.double_target else next_values).argmax(dim=-1)
-            target = td_target(
-                batch.reward, chosen(next_values, next_action), batch.terminated, batch.discount
-            )
-        value = chosen(self.policy(batch.obs), batch.action)
+            if self.double_target:
+                next_action = self.policy.network(next_obs).argmax(dim=-1)
+                next_value = values_of(self.network_target, next_obs, next_action)
+            else:
+                next_value = self.network_target(next_obs).amax(dim=-1)
+            target = td_target(batch.reward, next_value, batch.terminated, batch.discount)
+        value = values_of(self.policy.network, obs, batch.action)
         error = value - target
         loss = huber_loss(error, batch.weight, self.huber_threshold)
         self.engine.minimize(loss, self.optimizer, self.max_grad_norm)

@@ -1,11 +1,13 @@
 """Networks that estimate returns."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from lit_rl.core import BoxActions, DiscreteActions, EnvSpec, Obs, whole
+from lit_rl.functional.returns import chosen
 from lit_rl.networks.encoders import Encoder
 from lit_rl.networks.layers import initialise_orthogonally, mlp, only_legal
 
@@ -93,3 +95,8 @@ class QNetwork(nn.Module):
             value, advantage = outputs[:, :1], outputs[:, 1:]
             outputs = value + advantage - advantage.mean(dim=-1, keepdim=True)
         return only_legal(outputs, obs, self.has_mask)
+
+
+def values_of(network: Any, obs: Obs, action: Tensor) -> Tensor:
+    """A Q-network's `[batch]` values of these actions. With `values_of`, it can skip the others."""
+    return network.values_of(obs, action) if hasattr(network, "values_of") else chosen(network(obs), action)

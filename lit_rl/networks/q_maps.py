@@ -1,7 +1,7 @@
 """Fully convolutional networks that give a value to every pixel of a map (Wu et al., 2021)."""
 
 from itertools import pairwise
-from typing import Any
+from typing import Any, NamedTuple
 
 import optree
 import torch
@@ -10,6 +10,8 @@ from torch.nn.functional import interpolate
 
 from lit_rl.core import DiscreteActions, EnvSpec, Obs, whole
 from lit_rl.errors import SetupError
+from lit_rl.functional.returns import chosen
+from lit_rl.networks.convolutions import Convolution, ResidualBlock
 from lit_rl.networks.layers import FullPrecision
 
 
@@ -47,35 +49,13 @@ class QMap(nn.Module):
         self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 
     def forward(self, obs: Obs) -> Tensor:
-        state = torch.cat([leaf.to(self.scale.dtype) for leaf in optree.tree_leaves(obs)], dim=1) * self.scale
-        features = self.trunk(state.contiguous(memory_format=torch.channels_last))
+        features = self.trunk(self.state(optree.tree_leaves(obs)))
         # A 1x1 convolution commutes with bilinear upsampling, and before it has a quarter of the work.
         return interpolate(self.output(features), self.size, mode="bilinear", align_corners=True).flatten(1)
 
-
-def convolution(inputs: int, outputs: int, side: int, batch_norm: bool, **settings: Any) -> nn.Module:
-    padding = settings.get("dilation", 1) * (side // 2)
-    layer = nn.Conv2d(inputs, outputs, side, padding=padding, bias=not batch_norm, **settings)
-    if not batch_norm:
-        return layer
-    nn.init.kaiming_normal_(layer.weight, mode="fan_out", nonlinearity="relu")
-    return nn.Sequential(layer, nn.BatchNorm2d(outputs))
-
-
-class ResidualBlock(nn.Module):
-    """The basic block of He et al. (2016), at stride 1."""
-
-    def __init__(self, inputs: int, outputs: int, batch_norm: bool, dilation: int = 1) -> None:
-        super().__init__()
-        self.residual = nn.Sequential(
-            convolution(inputs, outputs, 3, batch_norm, dilation=dilation),
-            nn.ReLU(inplace=True),
-            convolution(outputs, outputs, 3, batch_norm, dilation=dilation),
-        )
-        self.shortcut = nn.Identity() if inputs == outputs else convolution(inputs, outputs, 1, batch_norm)
-
-    def forward(self, features: Tensor) -> Tensor:
-        return (self.residual(features) + self.shortcut(features)).relu_()
+    def state(self, maps: list[Tensor]) -> Tensor:
+        state = torch.cat([each.to(self.scale.dtype) for each in maps], dim=1) * self.scale
+        return state.contiguous(memory_format=torch.channels_last)
 
 
 class SmallQMap(QMap):
@@ -83,18 +63,63 @@ class SmallQMap(QMap):
 
     Args:
         width: The channels of the stem and the first block. The second has twice as many.
-        batch_norm: Normalise after each convolution.
+        batch_norm: Normalise after each convolution. Updates then take several times as long.
     """
+
+    REACH = 6  # the features on each side that the blocks draw on
 
     def __init__(self, spec: EnvSpec, width: int = 16, batch_norm: bool = False) -> None:
         super().__init__(spec)
+        self.batch_norm = batch_norm
         self.trunk = nn.Sequential(
-            convolution(self.channels, whole("width", width), 3, batch_norm, stride=2),
+            Convolution(self.channels, whole("width", width), 3, batch_norm, stride=2),
             nn.ReLU(inplace=True),
             ResidualBlock(width, width, batch_norm),
             ResidualBlock(width, 2 * width, batch_norm, dilation=2),
         )
         self.finish(2 * width)
+
+    def values_of(self, obs: Obs, action: Tensor) -> Tensor:
+        """The `[batch]` values of these actions, from only the window of each map that they depend on."""
+        if self.batch_norm:  # its statistics depend on the whole map
+            return chosen(self(obs), action)
+        height, width = self.size
+        rows, columns = self._span(action // width % height, height), self._span(action % width, width)
+        sample = torch.arange(len(action), device=action.device)[:, None, None]
+        index = sample, slice(None), rows.pixels[:, :, None], columns.pixels[:, None]
+        window = self.state([each[index].permute(0, 3, 1, 2) for each in optree.tree_leaves(obs)])
+        stem, activation, *blocks = self.trunk.children()
+        features = activation(stem(window, _outer(rows.pixel_exists, columns.pixel_exists)))
+        for block in blocks:
+            features = block(features, _outer(rows.feature_exists, columns.feature_exists))
+        values = (self.output(features) * _outer(rows.weights, columns.weights)).sum(dim=(2, 3))
+        return chosen(values, action // (height * width))
+
+    def _span(self, pixel: Tensor, side: int) -> "Span":
+        coarse_side = (side + 1) // 2
+        position = pixel.to(self.scale.dtype) * (coarse_side - 1) / max(side - 1, 1)
+        first = position.long()[:, None] - self.REACH
+        features = first + torch.arange(2 * self.REACH + 2, device=pixel.device)
+        pixels = 2 * first - 1 + torch.arange(4 * self.REACH + 5, device=pixel.device)
+        return Span(
+            pixels.clamp(0, side - 1),
+            (pixels >= 0) & (pixels < side),
+            (features >= 0) & (features < coarse_side),
+            torch.stack([1 - position.frac(), position.frac()], dim=1),
+        )
+
+
+class Span(NamedTuple):
+    """A window along one axis, all `[batch, ...]`. `weights` mix the two features nearest to its pixel."""
+
+    pixels: Tensor
+    pixel_exists: Tensor
+    feature_exists: Tensor
+    weights: Tensor
+
+
+def _outer(rows: Tensor, columns: Tensor) -> Tensor:
+    return rows[:, None, :, None] * columns[:, None, None, :]
 
 
 class ResNetQMap(QMap):
@@ -104,7 +129,7 @@ class ResNetQMap(QMap):
         super().__init__(spec)
         widths = (64, 64, 64, 128, 128, 256, 256, 512, 512)
         self.trunk = nn.Sequential(
-            convolution(self.channels, 64, 7, batch_norm=True, stride=2),
+            Convolution(self.channels, 64, 7, batch_norm=True, stride=2),
             nn.ReLU(inplace=True),
             nn.MaxPool2d(3, stride=2, padding=1),
             *(ResidualBlock(inputs, outputs, batch_norm=True) for inputs, outputs in pairwise(widths)),

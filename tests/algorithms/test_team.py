@@ -118,7 +118,7 @@ def test_the_papers_recipe_takes_real_updates():
     (network,) = (policy.network for policy in lit_rl.load_policy("run").members.values())
     assert sum(weight.numel() for weight in network.parameters()) == pytest.approx(11.25e6, abs=5e3)
     assert (network.size, network.channels, network.action_channels) == ((96, 96), 5, 2)
-    assert network.trunk[0][1].running_mean.abs().sum() > 0
+    assert network.trunk[0].norm.running_mean.abs().sum() > 0
 
 
 @pytest.mark.parametrize("name", ["dqn", "sac", "ppo"])
