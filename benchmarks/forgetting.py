@@ -1,0 +1,95 @@
+"""What each eviction rule keeps of a vanished opponent: python benchmarks/forgetting.py FOLDER [fit's flags]
+
+Trains `sac/soccer_cpc` with each rule and seed, or carries on with it, then prints a table and draws a plot.
+"""
+
+import argparse
+import csv
+import subprocess
+import sys
+from pathlib import Path
+
+import matplotlib.pyplot as plt
+import numpy as np
+import yaml
+
+WITHOUT_CPC = "--model.cpc=null"  # CPC changes nothing else, so a rule that does not use it need not train it
+ARMS = {
+    "fifo": ["--data.eviction=Fifo", WITHOUT_CPC],
+    "true labels": ["--data.eviction=ByOpponent", WITHOUT_CPC],
+    "cluster": ["--data.eviction=Cluster"],
+    "reservoir": ["--data.eviction=Reservoir", WITHOUT_CPC],
+    "raw cluster": ["--data.eviction=Cluster", "--data.eviction.uses_cpc=false", WITHOUT_CPC],
+    "density": ["--data.eviction=Density"],
+}
+FINAL_SHARE = 0.25  # of the run, over which the table averages
+
+
+def column(runs: list[Path], name: str) -> tuple[np.ndarray, np.ndarray]:
+    """The env steps at which every run has logged it, and its `[run, step]` values."""
+    logged = []
+    for run in runs:
+        with (run / "metrics.csv").open() as file:
+            logged.append(
+                {int(row["env_steps"]): float(row[name]) for row in csv.DictReader(file) if row.get(name)}
+            )
+    steps = sorted(set.intersection(*map(set, logged)))
+    return np.array(steps), np.array([[own[step] for step in steps] for own in logged])
+
+
+def report(arms: dict[str, list[Path]], out: Path) -> None:
+    config = yaml.safe_load((next(iter(arms.values()))[0] / "config.yaml").read_text())
+    switch = config["data"]["init_args"]["opponents"]["init_args"]
+    present = switch["after"]["init_args"]["opponent"]
+    (absent,) = set(switch["before"]["init_args"]["opponents"]) - {present}
+    titles = {
+        f"eval/episode_return/{absent}": f"return against {absent}, which vanishes",
+        f"eval/episode_return/{present}": f"return against {present}, which stays",
+        f"replay/share/{absent}": f"{absent}'s share of the replay's episodes",
+    }
+    figure, panels = plt.subplots(1, 3, figsize=(12, 3.4), layout="constrained")
+    print(f"Each seed's mean over the last quarter of the run: {'; '.join(titles.values())}")
+    kept = {}
+    for arm, runs in arms.items():
+        finals = []
+        for panel, (name, title) in zip(panels, titles.items(), strict=True):
+            steps, values = column(runs, name)
+            (line,) = panel.plot(steps / 1000, values.mean(axis=0), label=arm)
+            panel.fill_between(
+                steps / 1000, values.min(axis=0), values.max(axis=0), color=line.get_color(), alpha=0.12
+            )
+            panel.set(title=title, xlabel="thousand env steps")
+            finals.append(values[:, steps > (1 - FINAL_SHARE) * steps[-1]].mean(axis=1))
+        kept[arm] = finals[0].mean()
+        print(f"{arm:12}", *(f"{each.mean():6.2f} {each.round(2)}" for each in finals))
+    if {"fifo", "true labels"} <= kept.keys():
+        gap = kept["true labels"] - kept["fifo"]
+        print(
+            "Of the gap:",
+            ", ".join(f"{arm} {(value - kept['fifo']) / gap:.0%}" for arm, value in kept.items()),
+        )
+    for panel in panels:
+        panel.axvline(float(switch["at"]) / 1000, color="grey", linestyle=":")
+    panels[0].legend()
+    figure.savefig(out, dpi=90)
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("--seeds", type=int, default=3)
+    parser.add_argument("--arms", nargs="+", choices=ARMS, default=list(ARMS)[:4])
+    options, flags = parser.parse_known_args()
+    for arm in options.arms:
+        sweep = [
+            "sweep",
+            "--config=sac/soccer_cpc",
+            f"--seeds={options.seeds}",
+            f"--run_dir={options.folder / arm}",
+        ]
+        subprocess.run([sys.executable, "-m", "lit_rl", *sweep, *ARMS[arm], *flags], check=True)
+    runs = {
+        arm: sorted(path.parent for path in (options.folder / arm).glob("*/summary.json"))
+        for arm in options.arms
+    }
+    report(runs, options.folder / "forgetting.png")
