@@ -5,7 +5,7 @@ from typing import Literal, get_args
 
 import numpy as np
 
-Purpose = Literal["torch", "replay", "envs", "evaluation", "actors", "diagnostics"]
+Purpose = Literal["torch", "replay", "envs", "evaluation", "diagnostics"]
 
 
 @dataclass(frozen=True)

@@ -2,9 +2,11 @@
 
 import os
 import shutil
+import sys
 from contextlib import contextmanager
 from copy import deepcopy
 from functools import partial
+from pathlib import Path
 from unittest import mock
 
 import torch
@@ -16,6 +18,8 @@ from support.training import ALGORITHMS, fit, small_data
 RUNS = {recipe.replace("/", "-"): (recipe, {}) for recipe in RECIPES}
 if shutil.which("g++"):
     RUNS["compiled"] = ("dqn/cartpole", {"compile": True})
+EXAMPLES = Path(__file__).parents[2] / "examples"
+RUNS["example"] = ("ppo/cartpole", {"config": EXAMPLES / "a2c.yaml"})
 UPDATES = {name: (name, {}) for name in ("td3", "spiking", "sac", "dqn")}
 UPDATES["ppo"] = ("ppo", {"minibatch_size": 999, "normalise_rewards": True})
 for curvature in (HessianFree, Diagonal, KFAC, EKFAC, TENGraD):
@@ -66,6 +70,7 @@ def first_update(case, replace=lambda module, batch: batch, **trainer):
 
 
 def main(rank):
+    sys.path.append(str(EXAMPLES))
     for case in UPDATES:
         # Different seeds, so that the ranks start alike only through the broadcast.
         torch.save(first_update(case, devices=2, strategy="ddp", seed=rank), f"{case}-{rank}.pt")
