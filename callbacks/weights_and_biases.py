@@ -53,9 +53,13 @@ class WeightsAndBiases(WandbLogger):
 
         settings = dict(self._wandb_init)
         settings["name"] = settings["name"] or os.environ.get("WANDB_NAME") or folder.name
+        # W&B reads its variables once a process, and would give every later run the first one's id.
+        settings["id"] = settings["id"] or os.environ.pop("WANDB_RUN_ID", None)
         if settings["dir"] in (None, "."):
             folder.mkdir(parents=True, exist_ok=True)
             settings["dir"] = self._save_dir = str(folder)
+        if settings["anonymous"] is None:
+            del settings["anonymous"]  # W&B warns of it even then
         if self._offline:
             settings["mode"] = "offline"
         if (settings.get("mode") or os.environ.get("WANDB_MODE")) == "offline":

@@ -49,12 +49,14 @@ def to_onnx(deployed: Deployed, example: Inputs) -> Converted:
 
 def _to_onnx(deployed: Deployed, example: Inputs) -> Converted:
     import onnxruntime
+    from onnx_ir.passes.common import NameFixPass
 
     with _without_exporter_chatter():
         names = {"input_names": list(example), "output_names": [output_name(example)]}
         program = torch.onnx.export(_trace(deployed, example), verbose=False, **names)  # type: ignore[arg-type]
         assert program is not None
         program.rename_axes({str(program.model.graph.inputs[0].shape[0]): "batch"})  # type: ignore[index]
+        NameFixPass()(program.model)  # an input may be named like a step inside, such as "linear"
     contents = program.model_proto.SerializeToString()
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads, options.log_severity_level = torch.get_num_threads(), 4  # errors are raised

@@ -15,11 +15,12 @@ from lit_rl import load_policy
 from lit_rl.analysis.deployed import Deployed
 from lit_rl.analysis.export import export
 from lit_rl.analysis.export_check import check_agreement, live_actions
-from lit_rl.core import ArraySpec, DiscreteActions, EnvSpec
+from lit_rl.analysis.export_formats import to_onnx
+from lit_rl.core import ArraySpec, BoxActions, DiscreteActions, EnvSpec
 from lit_rl.envs.robots import RobotsEnv
 from lit_rl.errors import RunError
 from lit_rl.networks import QNetwork, SpikingActor
-from lit_rl.networks.policies import EpsilonGreedyPolicy
+from lit_rl.networks.policies import DeterministicPolicy, EpsilonGreedyPolicy
 from support.commands import checkpoint, lit_rl, small
 from support.training import ALGORITHMS, fit, small_data
 
@@ -129,6 +130,26 @@ def test_a_file_obeys_action_masks():
     board = np.zeros((3, 3, 2), np.int8)
     observations = [{"observation": board, "action_mask": mask} for mask in np.eye(9, dtype=np.int8)]
     assert run_file(written.path, observations).tolist() == list(range(9))
+
+
+def test_inputs_keep_names_that_the_file_would_also_use():
+    obs = {"action": ArraySpec((2,)), "linear": ArraySpec((1,))}
+    policy = EpsilonGreedyPolicy(
+        EnvSpec(obs, DiscreteActions((), (3,), (0,))), partial(QNetwork, hidden=(4,))
+    )
+    inputs = {name: np.random.normal(size=(9, *leaf.shape)).astype(np.float32) for name, leaf in obs.items()}
+    session = onnxruntime.InferenceSession(to_onnx(Deployed(policy), inputs).contents)
+    np.testing.assert_array_equal(session.run(["action_"], inputs)[0], live_actions(policy, inputs))
+
+
+def test_large_actions_may_differ_in_their_last_digits_only():
+    spec = EnvSpec(ArraySpec((1,)), BoxActions((1,), (-np.inf,), (np.inf,)))
+    policy = DeterministicPolicy(spec, lambda spec: nn.Linear(1, 1, bias=False), None, 0.0)
+    nn.init.ones_(policy.network.weight)
+    inputs = {"obs": np.array([[1000], [2000]], np.float32)}
+    assert check_agreement(policy, lambda inputs: np.nextafter(inputs["obs"], 0), inputs).unsettled == 6
+    with pytest.raises(RunError, match="differ"):
+        check_agreement(policy, lambda inputs: inputs["obs"] + 0.1, inputs)
 
 
 class Branching(QNetwork):

@@ -67,10 +67,11 @@ class Picture(Callback):
         trainer.loggers[-1].log_image("picture", [np.zeros((8, 8, 3), np.uint8)], step=100)
 
 
-def test_the_overlay_sends_curves_config_pictures_and_video_and_stays_in_the_run_folder():
+def test_the_overlay_sends_curves_config_pictures_and_video_and_stays_in_the_run_folder(capfd):
     Path("own.yaml").write_text(yaml.safe_dump({"trainer": {"callbacks": [f"{__name__}.Picture"]}}))
     assert lit_rl([*small("ppo/cartpole", **DRAWN), "--config=own.yaml", "--config=wandb"]) == 0
     assert {path.name for path in Path().iterdir()} == {"own.yaml", "run"}
+    assert "WARNING" not in capfd.readouterr().err
     (file,) = Path("run/wandb").glob("offline-run-*/*.wandb")
     records = list(records_in(file))
 
