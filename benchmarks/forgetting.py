@@ -1,6 +1,6 @@
 """What each eviction rule keeps of a vanished opponent: python benchmarks/forgetting.py FOLDER [fit's flags]
 
-Trains `sac/soccer_cpc` with each rule and seed, or carries on with it, then prints a table and draws a plot.
+Trains with each rule and seed, or carries on with that, then prints a table and draws a plot.
 """
 
 import argparse
@@ -13,6 +13,7 @@ import matplotlib.pyplot as plt
 import numpy as np
 import yaml
 
+RECIPE = ["--config=sac/soccer_cpc", f"--config={Path(__file__).with_suffix('.yaml')}"]
 WITHOUT_CPC = "--model.cpc=null"  # CPC changes nothing else, so a rule that does not use it need not train it
 ARMS = {
     "fifo": ["--data.eviction=Fifo", WITHOUT_CPC],

@@ -1,4 +1,4 @@
-"""The small Q-map's update, the simulator and the replay, at 96x96 with four robots: python benchmarks/robots.py"""
+"""The update, simulator and replay at 96x96 with four robots: python benchmarks/robots.py"""
 
 import copy
 import statistics

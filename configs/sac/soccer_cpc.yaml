@@ -15,6 +15,7 @@ model:
         hidden: [256, 256]
         activation: torch.nn.LeakyReLU
     discount: 0.95
+    normalise_obs: true  # neighbouring cells differ by only 1/17
     actor_learning_rate: 0.001
     critic_learning_rate: 0.001
     temperature: 0.05

@@ -91,6 +91,8 @@ class DQN(Algorithm):
     def before_acting(self) -> None:
         self.policy.set_epsilon(self.epsilon)
 
+    start_cycle = before_acting  # so that the logged ε is fresh even before the cycle's first action
+
     def learn(self, batch: Transitions) -> Metrics:
         if self.anneal_learning_rate:
             self.engine.set_rate(self.optimizer, linear_schedule(self.learning_rate, 0, self.clock.progress))

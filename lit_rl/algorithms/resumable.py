@@ -42,7 +42,10 @@ class Resumable(LightningModule):
                 else "A Team needs a PettingZoo env, but this one has a single agent."
             )
         if not hasattr(self, "policy"):
-            self.build(spec)
+            try:
+                self.build(spec)
+            except TypeError as error:
+                raise SetupError(f"A network cannot be built from its settings: {error}") from error
         elif self.policy.spec != spec:
             raise SetupError("This module's networks were built for other observations or actions.")
         self._policy_description = self.policy.description()

@@ -23,12 +23,15 @@ def read_checkpoint(path: Path) -> dict[str, Any]:
         checkpoint = torch.load(path, map_location="cpu", weights_only=True)
     except Exception as error:
         raise SetupError(f"{path} is cut short, or is not a lit_rl checkpoint.") from error
-    if not isinstance(checkpoint, dict) or "lit_rl" not in checkpoint:
+    run = checkpoint.get("lit_rl") if isinstance(checkpoint, dict) else None
+    if not (isinstance(run, dict) and isinstance(run.get("format"), int)):
         raise SetupError(f"{path} is not a lit_rl checkpoint.")
-    if (version := checkpoint["lit_rl"]["format"]) > FORMAT_VERSION:
+    if (version := run["format"]) > FORMAT_VERSION:
         raise SetupError(
             f"{path} has format {version}, and this lit_rl reads up to {FORMAT_VERSION}. Upgrade it."
         )
+    if not ("state_dict" in checkpoint and run.keys() >= {"spec", "policy", "env", "clock", "seed"}):
+        raise SetupError(f"{path} is not a whole lit_rl checkpoint.")
     return checkpoint
 
 

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import interpolate
 
-from lit_rl.core import DiscreteActions, EnvSpec, Obs, whole
+from lit_rl.core import DiscreteActions, EnvSpec, Obs, positive, whole
 from lit_rl.errors import SetupError
 from lit_rl.functional.returns import chosen
 from lit_rl.networks.convolutions import Convolution, ResidualBlock
@@ -64,12 +64,16 @@ class SmallQMap(QMap):
     Args:
         width: The channels of the stem and the first block. The second has twice as many.
         batch_norm: Normalise after each convolution. Updates then take several times as long.
+        input_gain: Multiplies the maps, whose small contrasts are slow to learn from without batch norm.
     """
 
     REACH = 6  # the features on each side that the blocks draw on
 
-    def __init__(self, spec: EnvSpec, width: int = 16, batch_norm: bool = False) -> None:
+    def __init__(
+        self, spec: EnvSpec, width: int = 16, batch_norm: bool = False, input_gain: float = 8.0
+    ) -> None:
         super().__init__(spec)
+        self.scale *= positive("input_gain", input_gain)
         self.batch_norm = batch_norm
         self.trunk = nn.Sequential(
             Convolution(self.channels, whole("width", width), 3, batch_norm, stride=2),
