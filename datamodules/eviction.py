@@ -56,21 +56,27 @@ class Cluster(Eviction):
 
     Args:
         uses_cpc: Cluster CPC's latents; otherwise, the raw observations.
+        cut: The distance, as a multiple of the mean one, up to which episodes are linked into a cluster.
         share: ρ, the share of evictions that follow this rule. The others take the oldest episode of all.
         refresh: The share of the episodes that is evicted before they are clustered again.
         most_linked: The most episodes that are linked into clusters. Any others join the nearest one.
     """
 
     def __init__(
-        self, uses_cpc: bool = True, share: float = 1.0, refresh: float = 0.2, most_linked: Count = 400
+        self,
+        uses_cpc: bool = True,
+        cut: float = 1.0,
+        share: float = 1.0,
+        refresh: float = 0.2,
+        most_linked: Count = 400,
     ) -> None:
         self.uses_cpc, self.share = uses_cpc, between("share", share, 0, 1)
-        self.refresh = between("refresh", refresh, 0, 1)
+        self.cut, self.refresh = positive("cut", cut), between("refresh", refresh, 0, 1)
         self.most_linked = whole("most_linked", most_linked, minimum=2)
 
     def victims(self, episodes: Episodes, embed: Embed, random: np.random.Generator) -> list[list[int]]:
         linked = random.permutation(len(episodes))[: self.most_linked]
-        labels = cluster_labels(resample(embed(list(episodes.values()))), linked)
+        labels = cluster_labels(resample(embed(list(episodes.values()))), linked, self.cut)
         by_cluster = random.random(max(int(self.refresh * len(episodes)), 1)) < self.share
         return oldest_of_the_largest(list(episodes), labels.tolist(), by_cluster.tolist())
 

@@ -7,4 +7,4 @@ from lit_rl.errors import SetupError
 
 def require(extra: str, purpose: str, *modules: str) -> None:
     if missing := [name for name in modules if importlib.util.find_spec(name) is None]:
-        raise SetupError(f"{purpose} needs {', '.join(missing)}: pip install 'lit-rl[{extra}]'")
+        raise SetupError(f"{purpose} needs {', '.join(missing)}: install lit_rl with its `{extra}` extra.")

@@ -135,7 +135,7 @@ def _plain_errors() -> Iterator[None]:
     except NotImplementedError:
         raise SetupError("it has no render() that gives a picture with render_mode='rgb_array'.") from None
     except (ImportError, gymnasium.error.DependencyNotInstalled) as error:
-        advice = ": pip install 'lit-rl[video]'" if "pygame" in str(error) else "."
+        advice = ": install lit_rl with its `video` extra." if "pygame" in str(error) else "."
         raise SetupError(f"drawing it needs a package ({first_line(error)}){advice}") from None
     except Exception as error:
         raise SetupError(first_line(error)) from None

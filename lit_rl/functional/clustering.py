@@ -27,8 +27,8 @@ def mean_distances(rows: Tensor, columns: Tensor) -> Tensor:
     return total / len(rows)
 
 
-def cluster_labels(sequences: Tensor, linked: np.ndarray) -> np.ndarray:
-    """Links some of `[time, sequence, feature]` by average distance, up to the mean of their distances.
+def cluster_labels(sequences: Tensor, linked: np.ndarray, cut: float = 1.0) -> np.ndarray:
+    """Links some of `[time, sequence, feature]` by average distance, up to `cut` times their mean distance.
 
     Each other sequence joins the cluster whose members are on average nearest to it.
     """
@@ -40,7 +40,7 @@ def cluster_labels(sequences: Tensor, linked: np.ndarray) -> np.ndarray:
     to_linked = mean_distances(sequences, sequences[:, linked]).double().numpy(force=True)
     among = to_linked[linked]
     tree = linkage(squareform(among, checks=False), "average")
-    linked_labels = fcluster(tree, among.mean(), "distance") - 1
+    linked_labels = fcluster(tree, cut * among.mean(), "distance") - 1
     membership = np.eye(linked_labels.max() + 1)[linked_labels]
     labels = (to_linked @ (membership / membership.sum(axis=0))).argmin(axis=1)
     labels[linked] = linked_labels

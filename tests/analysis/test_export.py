@@ -200,7 +200,7 @@ def test_only_tied_actions_may_differ():
         ("policy.pt", "must end in .onnx or .pt2"),
         ("folder.pt2", "is a folder"),
         ("file/policy.pt2", "file is not a folder"),
-        ("policy.onnx", "needs onnxscript: pip install 'lit-rl[export]'"),
+        ("policy.onnx", "needs onnxscript: install lit_rl with its `export` extra"),
     ],
 )
 def test_mistakes_are_named_before_anything_is_loaded(out, message, monkeypatch, capsys):

@@ -52,7 +52,7 @@ def test_a_video_holds_the_episode_from_first_to_last_and_json_stays_pure(name, 
     [
         ("support.envs.Counter", {"length": 5}, "it has no render()"),
         ("support.drawn.Drawn", {"fault": "nothing"}, "render() gave NoneType"),
-        ("support.drawn.Drawn", {"fault": "package"}, "pip install 'lit-rl[video]'"),
+        ("support.drawn.Drawn", {"fault": "package"}, "its `video` extra"),
         ("support.drawn.Drawn", {"fault": "die"}, "died with exit code 7"),
     ],
 )
