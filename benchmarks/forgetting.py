@@ -15,12 +15,13 @@ import yaml
 
 RECIPE = ["--config=sac/soccer_cpc", f"--config={Path(__file__).with_suffix('.yaml')}"]
 WITHOUT_CPC = "--model.cpc=null"  # CPC changes nothing else, so a rule that does not use it need not train it
+CLUSTER = ["--data.eviction=Cluster", "--data.eviction.cut=0.5", "--data.eviction.refresh=0.1"]
 ARMS = {
     "fifo": ["--data.eviction=Fifo", WITHOUT_CPC],
     "true labels": ["--data.eviction=ByOpponent", WITHOUT_CPC],
-    "cluster": ["--data.eviction=Cluster"],
+    "cluster": CLUSTER,
     "reservoir": ["--data.eviction=Reservoir", WITHOUT_CPC],
-    "raw cluster": ["--data.eviction=Cluster", "--data.eviction.uses_cpc=false", WITHOUT_CPC],
+    "raw cluster": [*CLUSTER, "--data.eviction.uses_cpc=false", WITHOUT_CPC],
     "density": ["--data.eviction=Density"],
 }
 FINAL_SHARE = 0.25  # of the run, over which the table averages
@@ -86,11 +87,11 @@ if __name__ == "__main__":
             "sweep",
             "--config=sac/soccer_cpc",
             f"--seeds={options.seeds}",
-            f"--run_dir={options.folder / arm}",
+            f"--run_dir={options.folder / arm.replace(' ', '_')}",
         ]
         subprocess.run([sys.executable, "-m", "lit_rl", *sweep, *ARMS[arm], *flags], check=True)
     runs = {
-        arm: sorted(path.parent for path in (options.folder / arm).glob("*/summary.json"))
+        arm: sorted(path.parent for path in (options.folder / arm.replace(" ", "_")).glob("*/summary.json"))
         for arm in options.arms
     }
     report(runs, options.folder / "forgetting.png")

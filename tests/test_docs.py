@@ -1,9 +1,12 @@
 import re
+import shlex
 import sys
 import types
 from pathlib import Path
 
 import pytest
+
+from support.commands import lit_rl, summary
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
@@ -16,6 +19,36 @@ def test_the_python_examples_run(monkeypatch):
         exec(block, vars(example))
     assert example.algorithm.recorded["eval/episode_return"] >= 100
     assert not example.algorithm.clock.finished
+
+
+def fit_commands():
+    """Those of the tutorial, and of launchers, have tests of their own."""
+    for page in PAGES:
+        for block in re.findall(r"```bash\n(.*?)```", page.read_text(), re.DOTALL):
+            for line in block.replace("\\\n", "").splitlines():
+                if line.startswith("lit-rl fit") and page.name not in ("tutorial.md", "cluster.md"):
+                    yield shlex.join(shlex.split(line, comments=True)[1:])
+
+
+@pytest.mark.parametrize("command", sorted(set(fit_commands())))
+def test_each_fit_command_trains(command):
+    small = [
+        "--run_dir=run",
+        "--total_steps=64",
+        "--eval_episodes=0",
+        "--carbon=false",
+        "--trainer.callbacks=[]",
+    ]
+    if not re.search("config (ppo|npg)", command):
+        small += [
+            "--data.capacity=64",
+            "--data.batch_size=4",
+            "--data.random_steps=48",
+            "--data.update_every=1",
+        ]
+        small += ["--data.learning_starts=48"]
+    assert lit_rl([*shlex.split(command), *small]) == 0
+    assert summary()["updates"] > 0
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

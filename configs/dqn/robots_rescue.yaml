@@ -1,5 +1,5 @@
 # Two rescue robots learn Double DQN on 32x32 spatial action and intention maps
-total_steps: 16_000
+total_steps: 20_000
 eval_every: 4_000
 model:
   class_path: lit_rl.algorithms.Team
@@ -10,7 +10,7 @@ model:
         network:
           class_path: lit_rl.networks.SmallQMap
         discount: 0.35
-        learning_rate: 0.002
+        learning_rate: 0.001
         anneal_learning_rate: true
         target_period: 100
         max_grad_norm: 100.0
@@ -29,10 +29,10 @@ data:
       intention: ramp
       inactivity: 25
     num_envs: 4
-    capacity: 10_000
+    capacity: 20_000
     batch_size: 32
     random_steps: 1_000
-    updates_per_step: 0.25
+    updates_per_step: 0.125
     cycle_steps: 200
 trainer:
   callbacks:

@@ -25,7 +25,7 @@ def test_a_released_run_evaluates_as_it_did_and_goes_on_with_its_replay(archive,
     assert json.loads(capsys.readouterr().out)["return_mean"] == pytest.approx(
         before["eval_return"], rel=1e-3
     )
-    assert lit_rl(["fit", f"--run_dir={run}", "--total_steps=140"]) == 0
+    assert lit_rl(["fit", f"--run_dir={run}", "--total_steps=200"]) == 0
     assert summary(run)["updates"] > before["updates"]
     assert rows(run)[: len(logged)] == logged
     assert "no rank state" not in caplog.text

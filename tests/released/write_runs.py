@@ -1,4 +1,4 @@
-"""Writes the archive of a new checkpoint format, once: PYTHONPATH=tests python tests/released/write_runs.py"""
+"""Writes a new format's archive, once: PYTHONPATH=tests python tests/released/write_runs.py"""
 
 import contextlib
 import shutil

@@ -80,6 +80,9 @@ def main(rank):
             lit_rl(arguments(f"{name}/whole") + callback("SaveEachRank"))
             lit_rl(arguments(f"{name}/parts") + callback("Signal", at=160, rank=1))
             lit_rl(arguments(f"{name}/parts"))
+        faulty = {"fail": "die", "at": 35} if rank == 1 else {}
+        env = {"data__env_id": "support.envs:Numbered-v0", "data__env_kwargs": faulty, "data__num_envs": 1}
+        print("exit code", lit_rl(small("sac/apex_cartpole", "dead_actor", eval_episodes=0, **env)))
     torch.distributed.destroy_process_group()
 
 

@@ -15,6 +15,7 @@ from support.commands import (
     assert_identical,
     assert_same_run,
     callback,
+    checkpoint,
     finish,
     lit_rl,
     rows,
@@ -35,6 +36,7 @@ def trained(tmp_path_factory):
         code, output = finish(start([*TORCHRUN, "-m", "support.two_ranks"]), timeout=600)
     assert code == 0, output
     assert output.count("Stopped by SIGTERM and saved at env step 200") == len(RUNS)
+    (folder / "output").write_text(output)
     return folder
 
 
@@ -73,6 +75,13 @@ def test_an_update_of_two_ranks_equals_one_process_on_both_batches(trained, case
     assert not torch.equal(batch.obs, other_batch.obs)
     assert max((after[name] - before[name]).abs().max() for name in after) > 5e-5
     torch.testing.assert_close(after, expected, rtol=1e-6, atol=1e-7)
+
+
+def test_one_ranks_dead_actor_stops_both_after_a_checkpoint(trained):
+    output = (trained / "output").read_text()
+    assert output.count("exit code 1") == 2
+    assert "Actor 0 of rank 1 died" in output
+    assert checkpoint(trained / "dead_actor")["lit_rl"]["clock"]["env_steps"] == 120
 
 
 def test_another_number_of_ranks_is_refused(trained, capsys):
