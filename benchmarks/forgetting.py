@@ -24,7 +24,7 @@ ARMS = {
     "raw cluster": [*CLUSTER, "--data.eviction.uses_cpc=false", WITHOUT_CPC],
     "density": ["--data.eviction=Density"],
 }
-FINAL_SHARE = 0.25  # of the run, over which the table averages
+FINAL_SHARE = 0.15  # of the run, over which the table averages
 
 
 def column(runs: list[Path], name: str) -> tuple[np.ndarray, np.ndarray]:
@@ -50,7 +50,7 @@ def report(arms: dict[str, list[Path]], out: Path) -> None:
         f"replay/share/{absent}": f"{absent}'s share of the replay's episodes",
     }
     figure, panels = plt.subplots(1, 3, figsize=(12, 3.4), layout="constrained")
-    print(f"Each seed's mean over the last quarter of the run: {'; '.join(titles.values())}")
+    print(f"Each seed's mean over the last {FINAL_SHARE:.0%} of the run: {'; '.join(titles.values())}")
     kept = {}
     for arm, runs in arms.items():
         finals = []
@@ -82,16 +82,10 @@ if __name__ == "__main__":
     parser.add_argument("--seeds", type=int, default=3)
     parser.add_argument("--arms", nargs="+", choices=ARMS, default=list(ARMS)[:4])
     options, flags = parser.parse_known_args()
+    runs = {}
     for arm in options.arms:
-        sweep = [
-            "sweep",
-            "--config=sac/soccer_cpc",
-            f"--seeds={options.seeds}",
-            f"--run_dir={options.folder / arm.replace(' ', '_')}",
-        ]
+        folder = options.folder / arm.replace(" ", "_")
+        sweep = ["sweep", *RECIPE, f"--seeds={options.seeds}", f"--run_dir={folder}"]
         subprocess.run([sys.executable, "-m", "lit_rl", *sweep, *ARMS[arm], *flags], check=True)
-    runs = {
-        arm: sorted(path.parent for path in (options.folder / arm.replace(" ", "_")).glob("*/summary.json"))
-        for arm in options.arms
-    }
+        runs[arm] = sorted(path.parent for path in folder.glob("*/summary.json"))
     report(runs, options.folder / "forgetting.png")

@@ -15,6 +15,7 @@ from lightning.pytorch import Callback, Trainer
 from lit_rl.errors import SetupError, notices, suggestion
 
 SECONDS_BETWEEN_READINGS = 2
+LONGEST_START = 30  # seconds; a meter that is stuck must not hold up the last checkpoint
 RUNS_ON_GPU_VARIABLE = "LIT_RL_RUNS_ON_GPU"  # set by a sweep that puts several runs on one GPU
 
 
@@ -58,10 +59,14 @@ class Meter:
         self._metered: tuple[float, float] | None = None
         # Finding the hardware takes about two seconds, which training need not wait for.
         self._starting = threading.Thread(target=self._start, daemon=True)
-        self._starting.start()
+
+    def start(self) -> None:
+        if self._starting.ident is None:
+            self._starting.start()
 
     def stop(self) -> None:
-        self._starting.join()
+        self.start()
+        self._starting.join(LONGEST_START)
         if self._tracker is not None:
             self._tracker.stop()
             self._tracker = None
@@ -69,9 +74,8 @@ class Meter:
     def _start(self) -> None:
         from codecarbon import OfflineEmissionsTracker
 
-        logging.getLogger("codecarbon").setLevel(
-            logging.CRITICAL
-        )  # two lines come before `log_level` applies
+        # Two lines come before `log_level` applies.
+        logging.getLogger("codecarbon").setLevel(logging.CRITICAL)
         # All explicit, since CodeCarbon's config files and variables can turn on uploads and look-ups.
         tracker = OfflineEmissionsTracker(
             output_methods=[],
@@ -150,6 +154,11 @@ class Carbon(Callback):
         self.meter = Meter() if trainer.local_rank == 0 else None
         if self.meter is not None:
             self.meter.cpu_time = CpuTime(pids)
+
+    def on_train_batch_start(self, trainer: Trainer, algorithm: Any, cycle: Any, index: int) -> None:
+        # Not sooner: an actor forked while CodeCarbon awaits a subprocess would hold its pipe open for good.
+        if self.meter is not None:
+            self.meter.start()
 
     def on_train_batch_end(
         self, trainer: Trainer, algorithm: Any, outputs: Any, cycle: Any, index: int

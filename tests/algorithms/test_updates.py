@@ -161,10 +161,10 @@ def test_critic_weight_decay_is_part_of_the_critics_loss():
 
 
 def test_a_loss_that_is_not_finite_stops_the_run():
-    with pytest.raises(RunError, match="critic_loss became nan"):
+    with pytest.raises(RunError, match=r"critic_loss became (inf|nan)"):
         fit(
             ALGORITHMS["td3"](),
-            small_data("td3", "Counter-v0", env_kwargs={"reward": "nan", "continuous": True}),
+            small_data("td3", "Counter-v0", env_kwargs={"reward": 1e30, "continuous": True}),
         )
 
 

@@ -5,6 +5,7 @@ from pathlib import Path
 import psutil
 import pytest
 
+from lit_rl.callbacks.carbon import Carbon, Meter
 from lit_rl.datamodules import Actors
 from support.commands import assert_identical, checkpoint, lit_rl, small, summary, wait_until
 from support.training import ALGORITHMS, Watch, fit, small_data
@@ -76,6 +77,14 @@ def test_actors_follow_the_epsilon_schedule():
     fit(module, numbered(Actors(1), total_steps=200))
     actions = [line[-1] for line in Path("sent").read_text().splitlines()]
     assert (len(set(actions[:40])), len(set(actions[100:]))) == (2, 1)
+
+
+def test_actors_are_forked_before_the_energy_meter_starts_its_subprocesses(monkeypatch):
+    seen = []
+    monkeypatch.setattr(Meter, "start", lambda self: seen.append(len(multiprocessing.active_children())))
+    monkeypatch.setattr(Meter, "stop", lambda self: None)
+    fit(ALGORITHMS["dqn"](), numbered(Actors(2)), carbon := Carbon())
+    assert (seen[0], carbon.meter._starting.ident) == (2, None)
 
 
 def failing(fail, **flags):

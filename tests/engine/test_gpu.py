@@ -5,6 +5,7 @@ import torch
 
 from lit_rl.engine.cuda_graphs import CudaGraphed
 from lit_rl.networks import ActorCritic
+from support.commands import RECIPES, lit_rl, small, summary
 from support.training import ALGORITHMS, Watch, fit, small_data
 
 pytestmark = pytest.mark.gpu
@@ -35,6 +36,13 @@ def test_mixed_precision_is_captured(name, precision):
     fit(ALGORITHMS[name](compile=True), data, watch, precision=precision, **ON_GPU)
     assert watch.seen[-1].isfinite().all()
     assert not torch.equal(watch.seen[0], watch.seen[-1])
+
+
+@pytest.mark.parametrize("recipe", RECIPES)
+def test_every_recipe_trains_and_resumes(recipe):
+    for steps in (120, 240):
+        assert lit_rl(small(recipe, total_steps=steps, trainer__accelerator="cuda")) == 0
+    assert (summary()["device"], summary()["env_steps"]) == ("cuda", 240)
 
 
 def test_captured_acting_keeps_its_spread_and_follows_new_weights():
