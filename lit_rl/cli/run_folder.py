@@ -20,7 +20,7 @@ from lit_rl.errors import SetupError
 # Settings that may differ between the parts of one run. Of the Trainer's, all may but its precision.
 MAY_CHANGE = re.compile(
     r"total_steps|compile|checkpoint_.*|eval_.*|carbon|country|trainer\.(?!precision).*"
-    r"|data\.(num_workers|restore_episodes|check_env|cycle_steps)"
+    r"|data\.(num_workers|restore_episodes|check_env|actors\.timeout|actors\.processes|cycle_steps)"
 )
 
 

@@ -56,6 +56,7 @@ class Accelerator:
         self.compiled: dict[tuple[Any, ...], Callable[..., Any]] = {}
         self.minimized = False
         self.largest_weight = max(weight.shape[-2:].numel() for weight in module.parameters())
+        self.convolves = any(isinstance(layer, nn.Conv2d) for layer in module.modules())
         self._assumptions: Any = None
         self._recompilations = 0
         self._said: set[str] = set()
@@ -135,7 +136,7 @@ class Accelerator:
     def _new_routine(self, key: tuple[Any, ...]) -> Routine:
         rows = key[1][1] if len(key) > 1 and len(key[1]) > 1 else 0  # of the first input
         routine = self.routines[key] = Routine(
-            is_large=rows > 1 and rows * self.largest_weight > LARGE_PRODUCT
+            is_large=rows > 1 and (self.convolves or rows * self.largest_weight > LARGE_PRODUCT)
         )
         routine.compile = self._is_forced(key)
         return routine
