@@ -11,7 +11,7 @@ from lightning.pytorch import Callback
 from turns import HERE, describe_machine, lit_rl_contender, race
 
 TURNS = 5
-CAPACITY = 10_000  # that of the recipe
+CAPACITY = 20_000  # that of the recipe
 
 
 class Waiting(gymnasium.Wrapper):
@@ -72,7 +72,7 @@ def timed_fit(method: str, against: str, skip_steps: int, steps: int, *flags: st
             "--compile=true",
         ]
         fixed += ["--trainer.enable_progress_bar=false", f"--trainer.callbacks={json.dumps([callback])}"]
-        command = [sys.executable, "-m", "lit_rl", "fit", "--config=sac/soccer_cpc", *fixed, *flags]
+        command = [sys.executable, "-m", "lit_rl", "fit", "--config=sac/soccer_small", *fixed, *flags]
         subprocess.run(command, cwd=HERE, check=True)
 
 
@@ -102,7 +102,7 @@ def eviction() -> None:
     for capacity in (CAPACITY, 10 * CAPACITY):
         print(f"Cluster eviction from {capacity:,} transitions")
         flags = [f"--data.capacity={capacity}", f"--data.random_steps={capacity - 2000}"]
-        timed_fit("victims", "the rest of the run", capacity, max(capacity // 5, 20_000), *flags)
+        timed_fit("victims", "the rest of the run", capacity, 60_000, *flags)
 
 
 if __name__ == "__main__":

@@ -13,15 +13,14 @@ import matplotlib.pyplot as plt
 import numpy as np
 import yaml
 
-RECIPE = ["--config=sac/soccer_cpc", f"--config={Path(__file__).with_suffix('.yaml')}"]
+RECIPE = ["--config=sac/soccer_small", "--compile=true"]
 WITHOUT_CPC = "--model.cpc=null"  # CPC changes nothing else, so a rule that does not use it need not train it
-CLUSTER = ["--data.eviction=Cluster", "--data.eviction.cut=0.5", "--data.eviction.refresh=0.1"]
 ARMS = {
     "fifo": ["--data.eviction=Fifo", WITHOUT_CPC],
     "true labels": ["--data.eviction=ByOpponent", WITHOUT_CPC],
-    "cluster": CLUSTER,
+    "cluster": [],
     "reservoir": ["--data.eviction=Reservoir", WITHOUT_CPC],
-    "raw cluster": [*CLUSTER, "--data.eviction.uses_cpc=false", WITHOUT_CPC],
+    "raw cluster": ["--data.eviction.uses_cpc=false", WITHOUT_CPC],
     "density": ["--data.eviction=Density"],
 }
 FINAL_SHARE = 0.15  # of the run, over which the table averages

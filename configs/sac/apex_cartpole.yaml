@@ -1,5 +1,5 @@
 # Discrete SAC on CartPole, fed by two actor processes
-total_steps: 120_000
+total_steps: 80_000
 model:
   class_path: lit_rl.algorithms.SAC
   init_args:
@@ -11,10 +11,11 @@ model:
       class_path: lit_rl.networks.Critics
       init_args:
         hidden: [64, 64]
-    actor_learning_rate: 0.0003
+    normalise_obs: true
+    actor_learning_rate: 0.001
     critic_learning_rate: 0.001
     target_rate: 0.02
-    temperature: 0.3
+    temperature: 0.5
     learn_temperature: false
     max_grad_norm: 20.0
 data:
@@ -23,7 +24,7 @@ data:
     env_id: CartPole-v1
     actors:
       count: 2
-    capacity: 120_000
+    capacity: 80_000
     batch_size: 128
     random_steps: 1_000
     updates_per_step: 0.125

@@ -56,6 +56,11 @@ def test_clusters_are_cut_at_the_mean_distance_and_unlinked_sequences_join_the_n
     assert labels[0] != labels[-1] != labels[3]
 
 
+def test_a_lower_cut_gives_more_clusters():
+    points = line(0, 1, 10, 11, 100, 101)[None]  # their mean distance is 45
+    assert [len(set(cluster_labels(points, np.arange(6), cut))) for cut in (1, 0.1, 0.01)] == [2, 3, 6]
+
+
 def test_the_adjusted_rand_index_of_worked_cases():
     assert adjusted_rand_index([0, 0, 1, 1], ["b", "b", "a", "a"]) == 1
     assert adjusted_rand_index([0, 0, 0, 0], [0, 0, 1, 1]) == 0

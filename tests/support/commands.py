@@ -49,6 +49,7 @@ def small(recipe, run_dir="run", total_steps=240, **flags):
         data |= {"data.env_id": "pettingzoo.classic.tictactoe_v3", "data.env_kwargs": None}
     elif recipe.startswith("sac/soccer"):
         data |= {"data.env_kwargs": {"continuous": False, "steps": 7}}
+        data |= {"model.cpc.features": [0, 1], "model.cpc.update_every": 25, "data.normaliser_block": 50}
     settings = {
         "config": recipe,
         "run_dir": run_dir,

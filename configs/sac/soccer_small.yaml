@@ -1,0 +1,60 @@
+# sac/soccer_cpc with small networks and fewer updates a step: two minutes on one core
+total_steps: 520_000
+eval_every: 20_000
+eval_episodes: 50
+model:
+  class_path: lit_rl.algorithms.SAC
+  init_args:
+    actor:
+      class_path: lit_rl.networks.SoftActor
+      init_args:
+        hidden: [64, 64]
+        activation: torch.nn.LeakyReLU
+    critics:
+      class_path: lit_rl.networks.Critics
+      init_args:
+        hidden: [64, 64]
+        activation: torch.nn.LeakyReLU
+    discount: 0.95
+    normalise_obs: true  # neighbouring cells differ by only 1/17
+    actor_learning_rate: 0.002
+    critic_learning_rate: 0.002
+    target_rate: 0.02
+    temperature: 0.04  # much more, and playing for time earns more entropy than a goal is worth
+    learn_temperature: false
+    max_grad_norm: 10.0
+    cpc:
+      class_path: lit_rl.algorithms.CPC
+      init_args:
+        hidden: [64, 64]
+        features: [3, 4]  # the opponent's cell; with more, clusters follow the agent's own play
+        update_every: 400
+data:
+  class_path: lit_rl.datamodules.ReplayDataModule
+  init_args:
+    env_id: lit_rl.envs.soccer:Soccer-v0
+    opponents:
+      class_path: lit_rl.envs.opponents.Switch
+      init_args:
+        at: 400_000
+        before:
+          class_path: lit_rl.envs.opponents.Mixture
+          init_args:
+            opponents: [6, 7]
+        after:
+          class_path: lit_rl.envs.opponents.Fixed
+          init_args:
+            opponent: 6
+    eviction:
+      class_path: lit_rl.datamodules.Cluster
+      init_args:
+        refresh: 0.1
+    num_envs: 8
+    capacity: 20_000
+    batch_size: 128
+    updates_per_step: 0.125
+    random_steps: 5_000
+    normaliser_block: 500
+trainer:
+  callbacks:
+    - class_path: lit_rl.callbacks.LatentPictures
