@@ -69,7 +69,7 @@ def test_an_env_that_cannot_be_drawn_costs_only_the_video(env_id, settings, mess
 
 def test_mistakes_are_named_before_any_episode(monkeypatch, capsys):
     monkeypatch.setitem(sys.modules, "imageio_ffmpeg", None)
-    for name, message in (("film.avi", "must end in .mp4 or .gif"), ("film.mp4", "'lit-rl[video]'")):
+    for name, message in (("film.avi", "must end in .mp4 or .gif"), ("film.mp4", "its `video` extra")):
         assert lit_rl(["evaluate", "no-such-run", "--video", name]) == 2
         assert message in capsys.readouterr().err
 

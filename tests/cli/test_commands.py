@@ -83,7 +83,8 @@ def test_every_recipe_builds_as_it_is(recipe, monkeypatch):
     monkeypatch.setattr(sys, "argv", ["lit-rl"])
     cli = FitCLI(complete_arguments(["--config", recipe]))
     cli.build()
-    assert type(cli.model).__name__.lower() == recipe.split("/")[0]
+    algorithm = cli.model.arguments.get("algorithm", cli.model)  # a Team holds one
+    assert type(algorithm).__name__.lower() == recipe.split("/")[0]
     assert cli.datamodule.total_steps == yaml.safe_load(bundled()[recipe].read_text())["total_steps"]
 
 
