@@ -1,5 +1,6 @@
 """The memory of a full replay, and the pause and memory that saving it takes: python benchmarks/replay.py"""
 
+import gc
 import resource
 import subprocess
 import sys
@@ -13,18 +14,26 @@ from lightning.pytorch import Callback
 CASES = {"td3/mujoco": (1_000_000, 100), "dqn/atari": (100_000, 4)}  # transitions and envs
 
 
+def bytes_freed_by_dropping(data) -> int:
+    """The resident memory that a datamodule's replays hold."""
+    gc.collect()
+    before = psutil.Process().memory_info().rss
+    for buffer in data.buffers.values():
+        vars(buffer).clear()
+    return before - psutil.Process().memory_info().rss
+
+
 class MeasureReplay(Callback):
     def on_train_batch_end(self, trainer, algorithm, outputs, batch, batch_idx) -> None:
-        used = (algorithm.clock.env_steps, psutil.Process().memory_info().rss)
-        if batch_idx == 0:
-            self.first = used
         if not algorithm.clock.finished:
             return
-        per_step = (used[1] - self.first[1]) / (used[0] - self.first[0])
         before, started = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss, time.perf_counter()
         trainer.save_checkpoint(Path(trainer.default_root_dir, "measured.ckpt"))
         seconds, after = time.perf_counter() - started, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-        print(f"  {len(algorithm.data.buffer):,} transitions: {per_step / 1e3:.2f} GB a million")
+        steps = len(algorithm.data.buffer)
+        print(
+            f"  {steps:,} transitions: {bytes_freed_by_dropping(algorithm.data) / steps / 1e3:.2f} GB a million"
+        )
         print(f"  saving: {seconds:.2f} s; peak memory from {before / 1024:.0f} to {after / 1024:.0f} MiB")
 
 

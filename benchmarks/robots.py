@@ -4,9 +4,9 @@ import copy
 import statistics
 import time
 
-import psutil
 import torch
 from lightning.pytorch import Callback, Trainer
+from replay import bytes_freed_by_dropping
 from robot_decisions import seconds_per_decision
 from torch import nn
 from torch.nn import functional
@@ -71,12 +71,6 @@ def seconds(function) -> float:
 
 class Measure(Callback):
     def on_train_batch_end(self, trainer, team, outputs, cycle, index) -> None:
-        used = team.clock.env_steps, psutil.Process().memory_info().rss
-        if index == 0:
-            self.first = used
-        if team.clock.env_steps == STATES:
-            per_state = (used[1] - self.first[1]) / (used[0] - self.first[0])
-            print(f"replay: {per_state * STATES / 1e9:.2f} GB for {STATES:,} states")
         if team.clock.finished:
             plain = plain_update(cycle.latest["lifting"])
             pairs = [(seconds(lambda: team.learn(cycle.latest)), seconds(plain)) for _ in range(12)][2:]
@@ -94,6 +88,7 @@ if __name__ == "__main__":
     quiet = {"logger": False, "enable_checkpointing": False, "enable_progress_bar": False}
     trainer = Trainer(max_epochs=-1, callbacks=[measure := Measure()], enable_model_summary=False, **quiet)
     trainer.fit(Team(DQN(network=SmallQMap), compile=True), datamodule=data)
+    print(f"replay: {bytes_freed_by_dropping(data) / 1e9:.2f} GB for {STATES:,} states")
     for room, full in (("small_empty", True), ("large_doors", False)):
         decision = seconds_per_decision(**ENV, room=room, full_observation=full)
         print(f"decision in {room}: {decision * 1e3:.2f} ms, {decision / measure.ours:.1%} of an update")

@@ -33,14 +33,15 @@ def embed(
 ) -> list[Tensor]:
     """Each episode's `[time, feature]` latents, or without an encoder its flattened observations."""
     latents: list[Tensor] = []
+    order = np.argsort([len(each.indices) for each in episodes], stable=True)  # so that little is padding
     for first in range(0, len(episodes), EMBEDDED_AT_ONCE):
-        batch = trajectories(buffer, episodes[first : first + EMBEDDED_AT_ONCE], device)
+        batch = trajectories(buffer, [episodes[at] for at in order[first : first + EMBEDDED_AT_ONCE]], device)
         if encoder is not None:
             latents += encoder.embed(batch)
         else:
             parts = [leaf.reshape(len(leaf), -1).float() for leaf in optree.tree_leaves(batch.obs)]
             latents += torch.cat(parts, dim=1).split(batch.length)
-    return [latent[:-1] for latent in latents]  # no action followed the final observation
+    return [latents[at][:-1] for at in order.argsort()]  # no action followed the final observation
 
 
 def opponent_metrics(

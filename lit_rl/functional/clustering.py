@@ -8,6 +8,8 @@ import torch
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
+CACHED_ROWS = 512  # so many rows of distances stay in the processor's cache
+
 
 def resample(sequences: list[Tensor]) -> Tensor:
     """`[time, sequence, feature]`, each stretched linearly to the mean length."""
@@ -20,10 +22,12 @@ def resample(sequences: list[Tensor]) -> Tensor:
 
 def mean_distances(rows: Tensor, columns: Tensor) -> Tensor:
     """The Euclidean distance of every pair, averaged over time; both are `[time, sequence, feature]`."""
+    centre = columns.mean(dim=1, keepdim=True)  # `cdist` subtracts large squares, which loses small distances
+    rows, columns = rows - centre, columns - centre
     total = rows.new_zeros(rows.shape[1], columns.shape[1])
-    for row_step, column_step in zip(rows, columns, strict=True):
-        centre = column_step.mean(dim=0)  # `cdist` subtracts large squares, which loses small distances
-        total += torch.cdist(row_step - centre, column_step - centre)
+    for block, block_total in zip(rows.split(CACHED_ROWS, dim=1), total.split(CACHED_ROWS), strict=True):
+        for row_step, column_step in zip(block, columns, strict=True):
+            block_total += torch.cdist(row_step, column_step)
     return total / len(rows)
 
 
