@@ -30,10 +30,8 @@ class MeasureReplay(Callback):
         before, started = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss, time.perf_counter()
         trainer.save_checkpoint(Path(trainer.default_root_dir, "measured.ckpt"))
         seconds, after = time.perf_counter() - started, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-        steps = len(algorithm.data.buffer)
-        print(
-            f"  {steps:,} transitions: {bytes_freed_by_dropping(algorithm.data) / steps / 1e3:.2f} GB a million"
-        )
+        steps, held = len(algorithm.data.buffer), bytes_freed_by_dropping(algorithm.data)
+        print(f"  {steps:,} transitions: {held / steps / 1e3:.2f} GB a million")
         print(f"  saving: {seconds:.2f} s; peak memory from {before / 1024:.0f} to {after / 1024:.0f} MiB")
 
 
