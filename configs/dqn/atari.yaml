@@ -1,4 +1,4 @@
-# Double DQN on envpool Atari with a 1M-step replay (7.3 GB)
+# Double DQN on envpool Atari with a 1M-step replay (7.5 GB)
 total_steps: 10_000_000
 model:
   class_path: lit_rl.algorithms.DQN
