@@ -5,7 +5,7 @@ from lit_rl.core.clock import Clock
 from lit_rl.core.contracts import Envs, Experience, Link, Resources
 from lit_rl.core.seeds import Seeds
 from lit_rl.core.settings import Count, at_least, below_one, between, one_of, positive, whole
-from lit_rl.core.spec import SOLO, ArraySpec, BoxActions, DiscreteActions, EnvSpec, ObsSpec, Spec, TeamSpec
+from lit_rl.core.spec import SOLO, ArraySpec, BoxActions, DiscreteActions, EnvSpec, ObsSpec, TeamSpec
 from lit_rl.core.steps import Arrivals, Episode, Step, TeamStep, Turn
 
 __all__ = [
@@ -28,7 +28,6 @@ __all__ = [
     "Resources",
     "Rollout",
     "Seeds",
-    "Spec",
     "Step",
     "TeamSpec",
     "TeamStep",

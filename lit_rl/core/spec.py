@@ -149,9 +149,6 @@ class TeamSpec:
         return asdict(self)
 
 
-Spec: TypeAlias = EnvSpec | TeamSpec
-
-
 def spec_from_plain(plain: dict[str, Any]) -> Any:
     def obs_spec(node: dict[str, Any]) -> ObsSpec:
         if isinstance(node.get("dtype"), str):

@@ -1,5 +1,6 @@
 """The record of one env's episode in progress."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -28,8 +29,11 @@ class Game:
         self.length += 1
 
 
-def can_replay(games: list[Any]) -> bool:
-    return all(game.length <= LONGEST_REPLAY for game in games)
+def snapshot_games(games: list[Any], own: Callable[[Any], dict[str, Any]]) -> list[dict[str, Any]] | None:
+    """Each game's seed and number, with what `own` adds; None if any is too long to play again."""
+    if any(game.length > LONGEST_REPLAY for game in games):
+        return None
+    return [{"seed": game.seed, "number": game.number, **own(game)} for game in games]
 
 
 def numbers_in(info: dict[str, Any]) -> dict[str, float]:

@@ -10,7 +10,7 @@ import torch
 from lit_rl.core import Episode, Step
 from lit_rl.core.spec import SOLO, stack_observations
 from lit_rl.envs.checks import check_gymnasium_env
-from lit_rl.envs.games import Game, can_replay, numbers_in
+from lit_rl.envs.games import Game, numbers_in, snapshot_games
 from lit_rl.envs.opponents import Name, Schedule
 from lit_rl.envs.spaces import env_spec
 
@@ -89,18 +89,14 @@ class GymnasiumEnvs:
         return Step(next_obs, np.array(reward, float), *flags, obs, episodes)
 
     def snapshot(self) -> list[dict[str, Any]] | None:
-        if not can_replay(self.games):
-            return None
-        return [
-            {
-                "seed": game.seed,
-                "number": game.number,
+        return snapshot_games(
+            self.games,
+            lambda game: {
                 "opponent": game.opponent,
                 "env_steps": self.env_steps,
                 "actions": torch.from_numpy(np.array(game.actions)),
-            }
-            for game in self.games
-        ]
+            },
+        )
 
     def restore(self, snapshot: list[dict[str, Any]]) -> Any:
         raw_obs = []

@@ -10,7 +10,7 @@ import numpy as np
 from lit_rl.core import Arrivals, Episode, TeamSpec, TeamStep, Turn
 from lit_rl.core.spec import stack_observations
 from lit_rl.envs.checks import any_action, check_observation
-from lit_rl.envs.games import Game, can_replay, numbers_in
+from lit_rl.envs.games import Game, numbers_in, snapshot_games
 from lit_rl.envs.spaces import env_spec
 from lit_rl.errors import RunError, SetupError
 
@@ -115,16 +115,12 @@ class PettingZooEnvs:
         return TeamStep(closed, [game.turn for game in self.games], episodes)
 
     def snapshot(self) -> list[dict[str, Any]] | None:
-        if not can_replay(self.games):
-            return None
-        return [
-            {
-                "seed": game.seed,
-                "number": game.number,
+        return snapshot_games(
+            self.games,
+            lambda game: {
                 "actions": [(action.tolist(), str(action.dtype)) for action in game.actions],
-            }
-            for game in self.games
-        ]
+            },
+        )
 
     def restore(self, snapshot: list[dict[str, Any]]) -> list[Turn]:
         for game, saved in zip(self.games, snapshot, strict=True):

@@ -8,6 +8,7 @@ from functools import partial
 from typing import Any
 
 import gymnasium
+from pettingzoo.utils import BaseWrapper
 
 from lit_rl.errors import SetupError, suggestion
 
@@ -28,8 +29,6 @@ def find_env_class(env_id: str) -> type[gymnasium.Env] | None:
 
 def find_wrapper(setting: WrapperSetting) -> Callable[[Any], Any]:
     """From a class path, or a dict of `class_path` and `init_args`. A bare name is one of Gymnasium's."""
-    from pettingzoo.utils import BaseWrapper
-
     parts: dict[str, Any] = {"class_path": setting} if isinstance(setting, str) else setting
     if "class_path" not in parts or not parts.keys() <= {"class_path", "init_args"}:
         raise SetupError(f"A wrapper is a class path, or a dict of class_path and init_args, not {setting}.")
