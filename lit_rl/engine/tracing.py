@@ -37,9 +37,14 @@ def compile_whole(function: Callable[..., Any], inputs: list[Tensor], threads: i
         "cpp.threads": threads,
         "pattern_matcher": not on_cpu,  # it would undo our decompositions, and takes time
         "size_asserts": False,
+        "cpp.vec_isa_ok": True,  # trying out each instruction set takes seconds, and no C++17 compiler fails
     }
     with torch.no_grad():
-        compiled: Any = torch._inductor.compile(graph, [*inputs, *state], options)
+        # Unlike `torch._inductor.compile`, this goes through the graph caches.
+        artifact: Any = torch._inductor.standalone_compile(
+            graph, [*inputs, *state], dynamic_shapes="from_example_inputs", options={"config_patches": options}
+        )
+    compiled = artifact._compiled_fn
     # Its outer wrapper only switches off Dynamo, which is not running, at a cost of microseconds a call.
     compiled = getattr(compiled, "_torchdynamo_orig_callable", compiled)
 
