@@ -17,6 +17,7 @@ from torchrl.data import Categorical, LazyTensorStorage, ReplayBuffer, SamplerWi
 from turns import end_turn
 
 OBS, REWARD = "observation", "reward"
+TWIN_CRITICS = {"loss_function": "l2", "deactivate_vmap": True}  # a loop over two critics beats vmap on a CPU
 
 
 class PoolEnv(envs.EnvBase):
@@ -149,7 +150,7 @@ def td3(model: dict, data: dict, width: int, spec):
     actor = Chain(modules.Actor(mlp(model["actor"], width, size)), modules.TanhModule(["action"], spec=spec))
     critic = modules.ValueOperator(mlp(model["critics"], width + size, 1), [OBS, "action"])
     smoothing = {"policy_noise": model["target_noise"], "noise_clip": model["noise_clip"]}
-    loss = objectives.TD3Loss(actor, critic, action_spec=spec, loss_function="l2", **smoothing)
+    loss = objectives.TD3Loss(actor, critic, action_spec=spec, **TWIN_CRITICS, **smoothing)
     update_critics = descent(
         lambda batch: {"loss": loss.value_loss(batch)[0]},
         loss.qvalue_network_params.values(True, True),
@@ -179,13 +180,13 @@ def sac(model: dict, data: dict, width: int, spec):
         )
         critic = Keyed(mlp(model["critics"], width, spec.n), [OBS], ["action_value"])
         actions = {"action_space": "categorical", "num_actions": spec.n, "target_entropy_weight": 0.5}
-        loss = objectives.DiscreteSACLoss(actor, critic, loss_function="l2", **actions)
+        loss = objectives.DiscreteSACLoss(actor, critic, **TWIN_CRITICS, **actions)
     else:
         layers = [mlp(model["actor"], width, 2 * spec.shape[0]), NormalParamExtractor()]
         bounds = {"low": spec.low, "high": spec.high}
         actor = sampler(layers, ["loc", "scale"], spec, modules.TanhNormal, distribution_kwargs=bounds)
         critic = modules.ValueOperator(mlp(model["critics"], width + spec.shape[0], 1), [OBS, "action"])
-        loss = objectives.SACLoss(actor, critic, loss_function="l2")
+        loss = objectives.SACLoss(actor, critic, **TWIN_CRITICS)
     target = objectives.SoftUpdate(loss, tau=model["target_rate"])
     update = descent(loss, loss.parameters(), model["critic_learning_rate"], model["max_grad_norm"], target)
     return off_policy(model, data, loss, actor, update)
