@@ -6,6 +6,8 @@ import sys
 
 import envpool
 import numpy as np
+import optree
+from gymnasium.spaces import Dict
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.noise import NormalActionNoise
 from stable_baselines3.common.vec_env import VecEnv, VecMonitor, VecNormalize
@@ -31,9 +33,11 @@ class PoolEnv(VecEnv):
         infos = [{} for _ in range(self.num_envs)]
         ended = np.flatnonzero(terminated | truncated)
         for env in ended:
-            infos[env] = {"terminal_observation": obs[env].copy(), "TimeLimit.truncated": truncated[env]}
+            last = optree.tree_map(lambda leaf, env=env: leaf[env].copy(), obs)
+            infos[env] = {"terminal_observation": last, "TimeLimit.truncated": truncated[env]}
         if len(ended):
-            obs[ended] = self.pool.step(self.actions[ended], ended)[0]
+            first = self.pool.step(self.actions[ended], ended)[0]
+            optree.tree_map_(lambda leaf, new: leaf.__setitem__(ended, new), obs, first)
         return obs, reward, terminated | truncated, infos
 
     def get_attr(self, *_, **__):
@@ -63,10 +67,8 @@ def off_policy(model: dict, data: dict) -> dict:
 
 
 def ppo(model: dict, data: dict, env: VecEnv) -> dict:
-    takes_images = len(env.observation_space.shape) == 3
     return on_policy(model, data) | {
-        "policy": "CnnPolicy" if takes_images else "MlpPolicy",
-        "policy_kwargs": {} if takes_images else {"net_arch": hidden(model["network"])},
+        "policy_kwargs": {"net_arch": hidden(model["network"])},
         "learning_rate": model["learning_rate"],
         "batch_size": model["minibatch_size"],
         "n_epochs": model["epochs"],
@@ -139,6 +141,10 @@ def main(library: str, config: dict, turn_steps: int, turns: int) -> None:
         )
     translate = {"PPO": ppo, "TRPO": trpo, "TD3": td3, "SAC": sac, "DQN": dqn}[name]
     settings = {"policy": "MlpPolicy", "gamma": model["discount"]} | translate(model, data, env)
+    if isinstance(env.observation_space, Dict):
+        settings["policy"] = "MultiInputPolicy"
+    elif len(env.observation_space.shape) == 3:
+        settings |= {"policy": "CnnPolicy", "policy_kwargs": {}}  # the Nature network
     agent = getattr(importlib.import_module(library), name)(env=env, **settings)
     for turn in range(turns):
         agent.learn(turn_steps, reset_num_timesteps=turn == 0)

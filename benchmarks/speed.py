@@ -1,76 +1,63 @@
-"""Races recipes against the same settings in other libraries: python benchmarks/speed.py [RECIPE ...]"""
+"""Races lit_rl against other libraries at the same settings: python benchmarks/speed.py [CASE ...]"""
 
 import argparse
 import json
-import subprocess
-import sys
+from statistics import median
 
 import yaml
+from cases import CASES, RECIPES
 from turns import HERE, WARM_UP_TURNS, Contender, describe_machine, lit_rl_contender, race
 
+from lit_rl.cli.settings import FitCLI, complete_arguments
 from lit_rl.envs import EnvSource
 
-# The env steps in a turn, and the peers that have the algorithm. SBX's PPO takes no images.
-RECIPES = {
-    "ppo/mujoco": (4096, ["stable_baselines3", "sbx"]),
-    "ppo/atari": (1024, ["stable_baselines3"]),
-    "td3/mujoco": (400, ["stable_baselines3", "sbx"]),
-    "td3/spiking_mujoco": (200, ["stepwise"]),
-    "sac/mujoco": (300, ["stable_baselines3", "sbx"]),
-    "dqn/cartpole": (4000, ["stable_baselines3", "sbx"]),
-    "npg/hessian_free": (10_000, ["sb3_contrib"]),
-}
+SCRIPTS = {"stepwise": ["stepwise_td3.py"], "torchrl": ["peer_torchrl.py"]}
 
 
 def resolve(arguments: list[str]) -> dict:
-    command = [sys.executable, "-m", "lit_rl", "fit", *arguments, "--print_config"]
-    return yaml.safe_load(subprocess.run(command, capture_output=True, text=True, check=True).stdout)
-
-
-def compare(recipe: str, turns: int, overrides: list[str]) -> None:
-    turn_steps, peer_names = RECIPES[recipe]
-    arguments = ["--config", recipe, *overrides]
-    if recipe.startswith(("td3", "sac", "dqn")):  # for everyone, a warm-up that ends within the first turn
-        arguments += ["--data.random_steps=100", "--data.learning_starts=100"]
-    config = resolve(arguments)
+    config = yaml.safe_load(FitCLI(complete_arguments(arguments)).dump())
     data = config["data"]["init_args"]
     data["backend"] = EnvSource(data["env_id"], data["backend"]).choose_backend(data["num_envs"])
+    return config
 
-    compiled, eager = (
-        lit_rl_contender(f"lit_rl, compile {mode}", [*arguments, f"--compile={mode}"], turn_steps, turns)
-        for mode in ("true", "false")
-    )
-    plan = [json.dumps(config), str(turn_steps), str(WARM_UP_TURNS + turns)]
-    peers = [
-        Contender(
-            name,
-            [str(HERE / "stepwise_td3.py"), *plan]
-            if name == "stepwise"
-            else [str(HERE / "peers.py"), name, *plan],
-            turn_steps,
-        )
-        for name in peer_names
+
+def compare(name: str, turns: int, overrides: list[str]) -> str:
+    """Races one case, and returns its line of the summary."""
+    case = CASES[name]
+    arguments, steps = [*case.arguments, *overrides], case.turn_steps
+    config = resolve(arguments)
+
+    def script(title: str, file: str, *words: str) -> Contender:
+        plan = [json.dumps(config), str(steps), str(WARM_UP_TURNS + turns)]
+        return Contender(title, [str(HERE / file), *words, *plan], steps)
+
+    ours = [
+        lit_rl_contender("lit-rl fit", [*arguments, "--compile=true"], steps, turns),
+        script("stock Trainer", "stock_trainer.py"),
     ]
-    print(f"\n{recipe} on {data['env_id']} ({data['backend']}), {turns} timed turns of {turn_steps:,} steps")
-    race([compiled, eager, *peers], turns)
-    for ours in (compiled, eager):
-        print(
-            f"  {ours.name}: " + ", ".join(f"{ours.ratio_to(peer):.2f}x {peer.name}" for peer in peers),
-            flush=True,
-        )
+    if name in RECIPES:
+        ours.append(lit_rl_contender("eager", [*arguments, "--compile=false"], steps, turns))
+    peers = [script(peer, *SCRIPTS.get(peer, ["peers.py", peer])) for peer in case.peers]
+    limit = script("limit", "limit.py")
+
+    data = config["data"]["init_args"]
+    print(f"\n{name}: {data['num_envs']} of {data['env_id']} ({data['backend']}), turns of {steps:,} steps")
+    race([*ours, *peers, limit], turns)
+    fastest = max(peers, key=lambda peer: median(peer.steady))
+    leads = ", ".join(f"{each.name} {each.ratio_to(fastest):.2f}x" for each in ours)
+    line = f"{name}: against {fastest.name}, {leads}; the limit is {limit.ratio_to(ours[0]):.2f}x further"
+    print(" ", line, flush=True)
+    return line
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(
         description=__doc__, epilog="Other flags, as --name=value, go to lit-rl fit."
     )
-    parser.add_argument(
-        "recipes", nargs="*", metavar="RECIPE", help=f"any of {', '.join(RECIPES)} (default: all)"
-    )
+    parser.add_argument("cases", nargs="*", metavar="CASE", help=f"any of {', '.join(CASES)} (default: all)")
     parser.add_argument("--turns", type=int, default=5)
     options, overrides = parser.parse_known_args()
-    if unknown := set(options.recipes) - set(RECIPES):
+    if unknown := set(options.cases) - set(CASES):
         parser.error(f"no benchmark for {', '.join(unknown)}")
     print(describe_machine())
-    for recipe in options.recipes or RECIPES:
-        compare(recipe, options.turns, overrides)
+    print("", *[compare(name, options.turns, overrides) for name in options.cases or CASES], sep="\n")

@@ -47,7 +47,8 @@ class Contender:
                 stderr=log,
                 text=True,
                 cwd=folder,
-                env=os.environ | {"PYTHONPATH": paths, "TORCHINDUCTOR_CACHE_DIR": str(folder / "cold-cache")},
+                # The compile cache starts empty, and all contenders of a race share it.
+                env=os.environ | {"PYTHONPATH": paths, "TMPDIR": str(folder.parent)},
                 preexec_fn=(lambda: os.sched_setaffinity(0, self.cores)) if self.cores else None,
             )
         self.wait_for_turn()
