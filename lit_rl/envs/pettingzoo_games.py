@@ -6,9 +6,7 @@ A name may come from a checkpoint, so it can only lead to a game class, to a mod
 
 import importlib
 import re
-import warnings
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from functools import partial
 from types import ModuleType
 from typing import Any
@@ -17,9 +15,8 @@ import pettingzoo  # before any game: it silences pygame's greeting
 from pettingzoo import AECEnv, ParallelEnv
 from pettingzoo.utils.conversions import parallel_to_aec
 
+from lit_rl.envs.import_paths import import_named, importing
 from lit_rl.errors import SetupError
-
-_IMPORT_PATH = re.compile(r"[^\W\d]\w*(\.\w+)*(:\w+)?")
 
 
 def find_game(name: str) -> Callable[..., AECEnv] | None:
@@ -42,28 +39,6 @@ def turn_based(game: AECEnv | ParallelEnv) -> AECEnv:
     return parallel_to_aec(game)
 
 
-def import_named(path: str) -> Any:
-    """What `module`, `module.name` or `module:name` refers to, uncalled, or None if nothing."""
-    # Importing a package's `__main__` would run it as a program.
-    if not _IMPORT_PATH.fullmatch(path) or "__main__" in path.split(":")[0].split(".")[1:]:
-        return None
-    if ":" not in path and (module := _import(path, path)):
-        return module
-    module_name, _, attribute = path.replace(":", ".").rpartition(".")
-    with _importing(path):
-        return getattr(_import(module_name, path), attribute, None) if module_name else None
-
-
-def _import(module_name: str, wanted: str) -> ModuleType | None:
-    with _importing(wanted):
-        try:
-            return importlib.import_module(module_name)
-        except ModuleNotFoundError as error:
-            if f"{module_name}.".startswith(f"{error.name}."):
-                return None
-            raise  # the module exists, but something that it imports does not
-
-
 def _game_factory(found: Any) -> Callable[..., Any] | None:
     if isinstance(found, ModuleType):
         factories = (getattr(found, attribute, None) for attribute in ("env", "parallel_env"))
@@ -84,7 +59,7 @@ def _registered(name: str) -> Callable[..., Any] | None:
         registry = getattr(pettingzoo, f"{kind}_registry", {})  # older versions have none
         if entry := registry.get(re.sub(r"_v(\d+)$", r"-v\1", name)):
             if isinstance(entry.entry_point, str):
-                with _importing(name):
+                with importing(name):
                     importlib.import_module(entry.entry_point.partition(":")[0])
             return entry.make
     return None
@@ -92,21 +67,10 @@ def _registered(name: str) -> Callable[..., Any] | None:
 
 def _make(name: str, make: Callable[..., Any], /, **kwargs: Any) -> AECEnv:
     try:
-        with _importing(name):  # some games import their engine only when they are made
+        with importing(name):  # some games import their engine only when they are made
             game = make(**kwargs)
     except (TypeError, AssertionError) as error:  # PettingZoo's games check their arguments with `assert`
         raise SetupError(f"Cannot make the game {name!r}: {error}") from error
     if not isinstance(game, AECEnv | ParallelEnv):
         raise SetupError(f"{name!r} made a {type(game).__name__}, which is not a PettingZoo game.")
     return turn_based(game)
-
-
-@contextmanager
-def _importing(name: str) -> Iterator[None]:
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", DeprecationWarning)
-        warnings.filterwarnings("ignore", "pkg_resources is deprecated")
-        try:
-            yield
-        except ImportError as error:
-            raise SetupError(f"{name!r} needs something that is not installed: {error}") from error

@@ -1,12 +1,8 @@
 """A two-player PettingZoo game as a single-agent env. Importing this module registers `TwoPlayer-v0`."""
 
-import copy
-import importlib
-import inspect
-from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import gymnasium
 import numpy as np
@@ -14,29 +10,12 @@ from gymnasium import spaces
 from pettingzoo import AECEnv, ParallelEnv
 
 from lit_rl.core.settings import one_of
-from lit_rl.envs.pettingzoo_games import find_game, import_named, turn_based
-from lit_rl.envs.spaces import env_spec
+from lit_rl.core.spec import ACTION_MASK
+from lit_rl.envs.pettingzoo_games import find_game, turn_based
+from lit_rl.envs.two_player_opponents import Opponent, Side, as_opponent, mask_in, named_opponent
 from lit_rl.errors import RunError, SetupError
 
-MASK = "action_mask"
-
-
-class Opponent(ABC):
-    """A scripted player. To be named by its import path, a subclass must need no arguments."""
-
-    def reset(self) -> None:  # noqa: B027
-        """Called before each game, for a script that remembers earlier moves."""
-
-    @abstractmethod
-    def act(self, obs: Any, random: np.random.Generator) -> Any:
-        """The action for the opponent's own observation. Draw only from `random`, so that seeds repeat."""
-
-
-class Side(NamedTuple):
-    """What one of the two players sees and can do."""
-
-    observation_space: spaces.Space
-    action_space: spaces.Space
+__all__ = ["Opponent", "TwoPlayerEnv"]
 
 
 class TwoPlayerEnv(gymnasium.Env):
@@ -68,7 +47,7 @@ class TwoPlayerEnv(gymnasium.Env):
         if len(agents) != 2:
             raise SetupError(f"The game must have two players, and {self.game} has {len(agents)}.")
         self.game.reset(seed=0)  # no space declares a mask that comes in `info`
-        self._mask_in_info = any(MASK in info for info in self.game.infos.values())
+        self._mask_in_info = any(ACTION_MASK in info for info in self.game.infos.values())
         self._sides = {agent: self._side(agent) for agent in agents}
         if player is None and self._sides[agents[0]] != self._sides[agents[1]]:
             raise SetupError(f"{agents[0]} and {agents[1]} have different spaces, so set player to one.")
@@ -138,99 +117,34 @@ class TwoPlayerEnv(gymnasium.Env):
         return self.game.terminations[agent] or self.game.truncations[agent]
 
     def _info(self) -> dict[str, Any]:
-        return {key: value for key, value in self.game.infos[self.player].items() if key != MASK}
+        return {key: value for key, value in self.game.infos[self.player].items() if key != ACTION_MASK}
 
     def _side(self, agent: str) -> Side:
         obs, action = self.game.observation_space(agent), self.game.action_space(agent)
         if not self._mask_in_info:
             return Side(obs, action)
         if not isinstance(action, spaces.Discrete):
-            raise SetupError(f"An {MASK} in info needs Discrete actions, not {action}.")
+            raise SetupError(f"An {ACTION_MASK} in info needs Discrete actions, not {action}.")
         parts = obs.spaces if isinstance(obs, spaces.Dict) else {"observation": obs}
-        return Side(spaces.Dict({**parts, MASK: spaces.Box(0, 1, (int(action.n),), np.int8)}), action)
+        return Side(spaces.Dict({**parts, ACTION_MASK: spaces.Box(0, 1, (int(action.n),), np.int8)}), action)
 
     def _observe(self, agent: str) -> Any:
         obs = self.game.observe(agent)
         if self._mask_in_info:
-            mask = self.game.infos[agent].get(MASK, np.ones(self.game.action_space(agent).n))
+            mask = self.game.infos[agent].get(ACTION_MASK, np.ones(self.game.action_space(agent).n))
             parts = obs if isinstance(obs, Mapping) else {"observation": obs}
-            obs = {**parts, MASK: np.array(mask, np.int8)}
+            obs = {**parts, ACTION_MASK: np.array(mask, np.int8)}
         # A policy is still run on a last observation, and no distribution exists over no actions.
-        if self._has_finished(agent) and isinstance(mask := _mask_in(obs), np.ndarray) and not mask.any():
-            obs = {**obs, MASK: np.ones_like(mask)}
+        if self._has_finished(agent) and isinstance(mask := mask_in(obs), np.ndarray) and not mask.any():
+            obs = {**obs, ACTION_MASK: np.ones_like(mask)}
         return obs
 
     def _find_opponent(self, opponent: Any) -> Opponent:
         if not isinstance(opponent, str | Path):
-            return _as_opponent(opponent)
+            return as_opponent(opponent)
         if opponent not in self._named_opponents:
-            self._named_opponents[opponent] = _named_opponent(opponent, self._sides[self.rival])
+            self._named_opponents[opponent] = named_opponent(opponent, self._sides[self.rival])
         return self._named_opponents[opponent]
-
-
-class _RandomOpponent(Opponent):
-    def __init__(self, action_space: spaces.Space) -> None:
-        self.space = copy.deepcopy(action_space)  # reseeding must not disturb the player's own space
-
-    def act(self, obs: Any, random: np.random.Generator) -> Any:
-        mask = _mask_in(obs)
-        if isinstance(self.space, spaces.Discrete):
-            legal = np.arange(self.space.n) if mask is None else np.flatnonzero(mask)
-            return int(self.space.start + legal[random.integers(len(legal))])
-        self.space.seed(int(random.integers(2**31)))
-        return self.space.sample(mask)
-
-
-class _FunctionOpponent(Opponent):
-    def __init__(self, function: Callable[..., Any]) -> None:
-        self.function = function
-        try:
-            inspect.signature(function).bind("obs", "random")
-            self.takes_random = True
-        except (TypeError, ValueError):
-            self.takes_random = False
-
-    def act(self, obs: Any, random: np.random.Generator) -> Any:
-        return self.function(obs, random) if self.takes_random else self.function(obs)
-
-
-def _named_opponent(name: str | Path, side: Side) -> Opponent:
-    """A name may come from a checkpoint, so the only code that it can select is an `Opponent` subclass."""
-    if name == "random":
-        return _RandomOpponent(side.action_space)
-    if Path(name).expanduser().exists():
-        # Policies lie in a layer above envs, so this one is reached only through the public function.
-        policy = importlib.import_module("lit_rl").load_policy(name)
-        if policy.spec not in [env_spec(*side, float_type) for float_type in ("float32", "float64")]:
-            raise SetupError(f"The policy in {name} has other observations or actions than this opponent.")
-        return _FunctionOpponent(policy.act)
-    if _is_opponent_class(found := import_named(str(name))):
-        return _as_opponent(found)
-    raise SetupError(
-        f"There is no opponent {str(name)!r}. Give 'random', a run folder, a checkpoint, "
-        "or the import path of a subclass of lit_rl.envs.two_player.Opponent."
-    )
-
-
-def _as_opponent(opponent: Any) -> Opponent:
-    if isinstance(opponent, Opponent):
-        return opponent
-    if _is_opponent_class(opponent):
-        try:
-            return opponent()
-        except TypeError as error:
-            raise SetupError(f"Cannot make the opponent {opponent.__name__}: {error}") from error
-    if callable(opponent):
-        return _FunctionOpponent(opponent)
-    raise SetupError(f"An opponent is a name, a path, an Opponent or a function, not {opponent!r}.")
-
-
-def _is_opponent_class(found: Any) -> bool:
-    return isinstance(found, type) and issubclass(found, Opponent)
-
-
-def _mask_in(obs: Any) -> Any:
-    return obs.get(MASK) if isinstance(obs, Mapping) else None
 
 
 def _make_game(game: Any, kwargs: dict[str, Any], render_mode: str | None) -> AECEnv:

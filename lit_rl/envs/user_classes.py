@@ -1,7 +1,6 @@
 """Finds the env and wrapper classes that a config names. Never a function: checkpoints name them too."""
 
 import inspect
-import pkgutil
 import re
 from collections.abc import Callable
 from functools import partial
@@ -10,6 +9,7 @@ from typing import Any
 import gymnasium
 from pettingzoo.utils import BaseWrapper
 
+from lit_rl.envs.import_paths import import_named, split_path
 from lit_rl.errors import SetupError, suggestion
 
 WrapperSetting = str | dict[str, Any]
@@ -32,11 +32,8 @@ def find_wrapper(setting: WrapperSetting) -> Callable[[Any], Any]:
     parts: dict[str, Any] = {"class_path": setting} if isinstance(setting, str) else setting
     if "class_path" not in parts or not parts.keys() <= {"class_path", "init_args"}:
         raise SetupError(f"A wrapper is a class path, or a dict of class_path and init_args, not {setting}.")
-    path = (
-        parts["class_path"]
-        if re.search(r"[.:]", parts["class_path"])
-        else f"gymnasium.wrappers.{parts['class_path']}"
-    )
+    owner, name = split_path(parts["class_path"])
+    path = parts["class_path"] if owner else f"gymnasium.wrappers.{name}"
     wrapper = _find_class(path, (gymnasium.Wrapper, BaseWrapper), "a wrapper")
     if issubclass(wrapper, gymnasium.wrappers.NormalizeObservation):
         raise SetupError(
@@ -52,14 +49,11 @@ def find_wrapper(setting: WrapperSetting) -> Callable[[Any], Any]:
 
 
 def _find_class(path: str, bases: tuple[type, ...], kind: str) -> Any:
-    module_name, name = re.split(r"[.:](?=[^.:]*$)", path)
-    try:
-        module = pkgutil.resolve_name(module_name)
-    except (ImportError, AttributeError, ValueError) as error:
-        raise SetupError(f"Cannot import {path}: {error}") from error
-    found = getattr(module, name, None)
-    if found is None:
-        raise SetupError(f"{module_name} has no {name!r}.{suggestion(name, dir(module))}")
+    if (found := import_named(path)) is None:
+        owner, name = split_path(path)
+        if (module := import_named(owner)) is None:
+            raise SetupError(f"Cannot import {path}: there is no module {owner!r} to import it from.")
+        raise SetupError(f"{owner} has no {name!r}.{suggestion(name, dir(module))}")
     if not (inspect.isclass(found) and issubclass(found, bases)):
         raise SetupError(f"{path} is not the class of {kind}.")
     return found

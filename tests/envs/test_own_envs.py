@@ -7,6 +7,7 @@ import torch
 from gymnasium import spaces
 
 from lit_rl.envs.checks import check_gymnasium_env
+from lit_rl.envs.user_classes import find_env_class, find_wrapper
 from lit_rl.errors import SetupError
 from support.commands import assert_identical, callback, checkpoint, lit_rl, rows, small, summary
 
@@ -84,6 +85,18 @@ def test_a_class_with_arguments_and_wrappers_trains_and_is_rebuilt_for_evaluatio
 def test_a_mistake_in_naming_an_env_is_one_message(flags, message, capsys):
     assert lit_rl(small("ppo/cartpole", **flags)) == 2
     assert message in capsys.readouterr().err
+
+
+def test_a_nested_class_is_found_but_a_packages_main_is_never_run(tmp_path, monkeypatch):
+    (package := tmp_path / "own_package").mkdir()
+    (package / "__init__.py").write_text("import gymnasium\nclass Outer:\n    Inner = gymnasium.Wrapper")
+    (package / "__main__.py").write_text("raise AssertionError('the program ran')")
+    monkeypatch.syspath_prepend(tmp_path)
+    for path in ("own_package.Outer.Inner", "own_package:Outer.Inner"):
+        assert find_wrapper(path).func is gymnasium.Wrapper
+    for find in (find_wrapper, find_env_class):
+        with pytest.raises(SetupError, match="Cannot import"):
+            find("own_package.__main__.Env")
 
 
 @pytest.mark.parametrize("recipe", ["ppo/cartpole", "dqn/cartpole", "sac/apex_cartpole"])
