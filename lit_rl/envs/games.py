@@ -14,12 +14,11 @@ class Game:
     def __init__(self, env: Any) -> None:
         self.env = env
         self.seed = self.number = self.length = 0
-        self.score = 0.0
         self.actions: list[Any] = []
 
     def next_seed(self, number: int) -> int:
         """Starts the record of episode `number`, and gives its seed."""
-        self.number, self.length, self.score, self.actions = number, 0, 0.0, []
+        self.number, self.length, self.actions = number, 0, []
         # An odd stride visits all 32-bit seeds, the widest that every env accepts, before it repeats one.
         return (self.seed + number * (self.seed >> 31 | 1)) % 2**32
 

@@ -20,7 +20,7 @@ class SoloGame(Game):
     opponent: Name | None = None
 
     def begin(self, number: int, opponent: Name | None) -> Any:
-        self.opponent = opponent
+        self.opponent, self.score = opponent, 0.0
         obs, info = self.env.reset(seed=self.next_seed(number), options=_options(opponent))
         self.lives = info.get("lives")
         return obs

@@ -116,10 +116,7 @@ class PettingZooEnvs:
 
     def snapshot(self) -> list[dict[str, Any]] | None:
         return snapshot_games(
-            self.games,
-            lambda game: {
-                "actions": [(action.tolist(), str(action.dtype)) for action in game.actions],
-            },
+            self.games, lambda game: {"actions": [(each.tolist(), str(each.dtype)) for each in game.actions]}
         )
 
     def restore(self, snapshot: list[dict[str, Any]]) -> list[Turn]:
