@@ -4,10 +4,10 @@ import math
 from collections import defaultdict
 from typing import Any, NamedTuple, get_args
 
+import optree
 import torch
 from torch import Tensor, nn
 from torch.distributions import Distribution
-from torch.utils._pytree import tree_map_only
 
 from lit_rl.core import at_least, one_of, positive
 from lit_rl.functional.line_search import Outcome, Trial
@@ -170,7 +170,8 @@ class NaturalGradient(torch.optim.Optimizer):
         super().load_state_dict(state_dict)
         # State is keyed by layer name, so torch leaves its float64 alone, but neither copies nor moves it.
         device = self.param_groups[0]["params"][0].device
-        state = tree_map_only(Tensor, lambda tensor: tensor.to(device, copy=True), dict(self.state))
+        state: Any = dict(self.state)
+        state = optree.tree_map(lambda x: x.to(device, copy=True) if isinstance(x, Tensor) else x, state)
         self.state = defaultdict(dict, state)
 
     def __getstate__(self) -> dict[str, Any]:

@@ -4,10 +4,10 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+import optree
 import torch
 from torch import Tensor
 from torch.distributions import Distribution
-from torch.utils._pytree import tree_leaves, tree_map
 
 
 @dataclass(frozen=True)
@@ -29,16 +29,18 @@ class Problem:
     targets: Tensor | None = None
 
     def __post_init__(self) -> None:
-        shapes = [tuple(leaf.shape) for leaf in tree_leaves((self.inputs, self.targets)) if leaf is not None]
+        batch: Any = self.inputs, self.targets
+        shapes = [tuple(leaf.shape) for leaf in optree.tree_leaves(batch)]
         rows = {shape[0] if shape else 0 for shape in shapes}
         if len(rows) != 1 or 0 in rows:
             raise ValueError(f"inputs and targets must share a non-empty first axis, got shapes {shapes}.")
 
     def __len__(self) -> int:
-        return len(tree_leaves(self.inputs)[0])
+        return len(optree.tree_leaves(self.inputs)[0])
 
     def subsample(self, fraction: float) -> "Problem":
         """Draw that share of the rows without replacement. The result's `loss` no longer applies."""
         rows = torch.randperm(len(self))[: max(1, int(fraction * len(self)))]
         targets = None if self.targets is None else self.targets[rows]
-        return Problem(tree_map(lambda leaf: leaf[rows], self.inputs), self.predict, self.loss, targets)
+        inputs = optree.tree_map(lambda leaf: leaf[rows], self.inputs)
+        return Problem(inputs, self.predict, self.loss, targets)
