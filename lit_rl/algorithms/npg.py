@@ -20,10 +20,25 @@ from lit_rl.functional.returns import generalised_advantages, next_values
 from lit_rl.networks import Network, StochasticActor, ValueNetwork
 from lit_rl.networks.normalisers import RewardScaler
 from lit_rl.networks.policies import StochasticPolicy
+from lit_rl.networks.quick_tanh import quick_tanh
 from lit_rl.optim import HessianFree, NaturalGradient, Problem, ValueFisher, value_distribution
 from lit_rl.optim.distributions import mean_kl, snapshot
 
 OptimizerFactory = Callable[[Any], Optimizer]
+
+
+def surrogate_loss(action: Tensor, advantage: Tensor) -> Callable[[Distribution], Tensor]:
+    """π to -mean(Â · π(a|s) / π_old(a|s)). The first π given is π_old, which saves a pass to compute it."""
+    old_log_prob = None
+
+    def loss(distribution: Distribution) -> Tensor:
+        nonlocal old_log_prob
+        log_prob = distribution.log_prob(action)
+        if old_log_prob is None:
+            old_log_prob = log_prob.detach()
+        return -(advantage * (log_prob - old_log_prob).exp()).mean()
+
+    return loss
 
 
 class NPG(Algorithm):
@@ -89,7 +104,7 @@ class NPG(Algorithm):
         return optimizer
 
     def learn(self, rollout: Rollout) -> Metrics:
-        with self.engine.large_step():
+        with self.engine.large_step(), quick_tanh(self):
             obs, action, advantage, value_target = self.prepare(rollout)
             started = time.perf_counter()
             metrics = self.update_policy(obs, action, self.engine.standardise(advantage))
@@ -104,6 +119,7 @@ class NPG(Algorithm):
 
     @torch.no_grad()
     def prepare(self, rollout: Rollout) -> tuple[Obs, Tensor, Tensor, Tensor]:
+        """Normalised observations, actions, advantages and λ-returns, all `[row, ...]`."""
         reward = rollout.reward
         if self.reward_scaler is not None:
             reward = self.reward_scaler(reward, rollout.running_return, self.engine.moments)
@@ -117,21 +133,12 @@ class NPG(Algorithm):
         return obs, *flatten_steps((rollout.action, advantage, advantage + value))
 
     def update_policy(self, obs: Obs, action: Tensor, advantage: Tensor) -> Metrics:
-        actor = self.policy.network
-        old_log_prob = None
-
-        def surrogate_loss(distribution: Distribution) -> Tensor:
-            nonlocal old_log_prob
-            log_prob = distribution.log_prob(action)
-            if old_log_prob is None:  # the first call is at the weights that played the rollout
-                old_log_prob = log_prob.detach()
-            return -(advantage * (log_prob - old_log_prob).exp()).mean()
-
+        actor, surrogate = self.policy.network, surrogate_loss(action, advantage)
         if isinstance(self.policy_optimizer, NaturalGradient):
-            report = self.policy_optimizer.step(Problem(obs, actor, surrogate_loss, targets=action))
+            report = self.policy_optimizer.step(Problem(obs, actor, surrogate, targets=action))
             return {"policy_loss": report.pop("loss"), **report}
         before = snapshot(distribution := actor(obs))
-        loss = surrogate_loss(distribution)
+        loss = surrogate(distribution)
         self.engine.minimize(loss, self.policy_optimizer)
         with torch.no_grad():
             return {"policy_loss": loss.detach(), "kl": mean_kl(before, actor(obs))}
@@ -145,7 +152,7 @@ class NPG(Algorithm):
             loss=lambda distribution: self.critic_loss(distribution.mean, target),
             targets=target,
         )
-        with self.engine.large_step():
+        with self.engine.large_step(), quick_tanh(self.critic):
             return self.critic_optimizer.step(problem)["loss"]
 
     @accelerated
