@@ -4,6 +4,7 @@ import torch
 from lightning.pytorch import Trainer
 from lightning.pytorch.plugins.io import TorchCheckpointIO
 
+from lit_rl.engine.allocator import keep_freed_memory
 from lit_rl.engine.checkpoints import RankedCheckpointIO
 from lit_rl.engine.launchers import detect_launch
 from lit_rl.engine.ranks import Ranks
@@ -28,6 +29,7 @@ def prepare_trainer(trainer: Trainer) -> tuple[Ranks, str]:
     ranks = Ranks(trainer.global_rank, trainer.world_size, trainer.strategy.root_device, trainer.num_nodes)
     if type(trainer.strategy.checkpoint_io) in (TorchCheckpointIO, RankedCheckpointIO):
         trainer.strategy.checkpoint_io = RankedCheckpointIO(ranks)
+    keep_freed_memory()
     # A cycle is many steps already.
     trainer.log_every_n_steps = 1  # type: ignore[attr-defined]
     if ranks.device.type == "cuda" and not torch.are_deterministic_algorithms_enabled():
