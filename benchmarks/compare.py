@@ -15,7 +15,7 @@ from pathlib import Path
 import numpy as np
 import yaml
 
-from lit_rl.analysis.runs import COLUMNS
+from lit_rl.analysis.compare.runs import COLUMNS
 from lit_rl.cli.recipes import bundled
 
 ROWS, WIDTH, TOTAL_STEPS = 1_000, 25, 1_000_000

@@ -1,1 +1,1 @@
-"""What is done with a trained policy."""
+"""What is done with trained policies and their run folders."""

@@ -1,5 +1,6 @@
-"""The file that a command is asked to write: checking its name first, and saying why it was not written."""
+"""The file that a command is asked to write: what to check first, and saying why it was not written."""
 
+import importlib.util
 import os
 from collections.abc import Collection
 from pathlib import Path
@@ -17,6 +18,11 @@ def output_path(given: str | Path, suffixes: Collection[str]) -> Path:
     if not (folder.is_dir() and os.access(folder, os.W_OK)):
         raise SetupError(f"Cannot write {path}: {folder} is not a folder that can be written to.")
     return path
+
+
+def require(extra: str, purpose: str, *modules: str) -> None:
+    if missing := [name for name in modules if importlib.util.find_spec(name) is None]:
+        raise SetupError(f"{purpose} needs {', '.join(missing)}: install lit_rl with its `{extra}` extra.")
 
 
 def first_line(error: BaseException) -> str:

@@ -4,11 +4,11 @@ import argparse
 from collections.abc import Iterator
 from pathlib import Path
 
-from lit_rl.analysis.cautions import cautions
-from lit_rl.analysis.groups import Task, sort_into_tasks
-from lit_rl.analysis.report import page
-from lit_rl.analysis.runs import find_runs
-from lit_rl.analysis.tables import best_against_others, score_rows, setting_rows
+from lit_rl.analysis.compare.cautions import cautions
+from lit_rl.analysis.compare.groups import Task, sort_into_tasks
+from lit_rl.analysis.compare.report import page
+from lit_rl.analysis.compare.runs import find_runs
+from lit_rl.analysis.compare.tables import best_against_others, score_rows, setting_rows
 from lit_rl.analysis.text import printable, table
 from lit_rl.errors import SetupError
 

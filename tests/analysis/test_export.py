@@ -12,10 +12,10 @@ import torch
 from torch import nn
 
 from lit_rl import load_policy
-from lit_rl.analysis.deployed import Deployed
 from lit_rl.analysis.export import export
-from lit_rl.analysis.export_check import check_agreement, live_actions
-from lit_rl.analysis.export_formats import to_onnx
+from lit_rl.analysis.export.check import check_agreement, live_actions
+from lit_rl.analysis.export.deployed import Deployed
+from lit_rl.analysis.export.formats import to_onnx
 from lit_rl.core import ArraySpec, BoxActions, DiscreteActions, EnvSpec
 from lit_rl.envs.robots import RobotsEnv
 from lit_rl.errors import RunError

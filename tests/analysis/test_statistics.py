@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from lit_rl.analysis.statistics import estimate, iqm, probability_of_improvement
+from lit_rl.analysis.compare.statistics import estimate, iqm, probability_of_improvement
 
 
 @pytest.mark.parametrize(

@@ -8,11 +8,11 @@ from pathlib import Path
 import pytest
 import yaml
 
-from lit_rl.analysis.cautions import cautions
-from lit_rl.analysis.curves import mean_curve
-from lit_rl.analysis.groups import sort_into_tasks
-from lit_rl.analysis.runs import ENERGY, EVALUATION, SECONDS, STEPS, find_runs
-from lit_rl.analysis.tables import improvement_rows, score_rows, setting_rows
+from lit_rl.analysis.compare.cautions import cautions
+from lit_rl.analysis.compare.curves import mean_curve
+from lit_rl.analysis.compare.groups import sort_into_tasks
+from lit_rl.analysis.compare.runs import ENERGY, EVALUATION, SECONDS, STEPS, find_runs
+from lit_rl.analysis.compare.tables import improvement_rows, score_rows, setting_rows
 from support.commands import LIT_RL, finish, lit_rl, start
 
 

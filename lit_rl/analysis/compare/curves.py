@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from lit_rl.analysis.runs import Run
-from lit_rl.analysis.statistics import Estimate, estimate, iqm
+from lit_rl.analysis.compare.runs import Run
+from lit_rl.analysis.compare.statistics import Estimate, estimate, iqm
 
 POINTS = 60
 RESAMPLES = 400  # enough for a band that is only looked at

@@ -3,12 +3,12 @@
 import html
 from collections.abc import Iterator
 
-from lit_rl.analysis.cautions import cautions
-from lit_rl.analysis.groups import Group, Task
-from lit_rl.analysis.plots import COLOURS, curves_svg, scores_svg
-from lit_rl.analysis.runs import ENERGY, SECONDS, STEPS
-from lit_rl.analysis.statistics import CONFIDENCE, RESAMPLES
-from lit_rl.analysis.tables import Rows, improvement_rows, score_rows, setting_rows
+from lit_rl.analysis.compare.cautions import cautions
+from lit_rl.analysis.compare.groups import Group, Task
+from lit_rl.analysis.compare.plots import COLOURS, curves_svg, scores_svg
+from lit_rl.analysis.compare.runs import ENERGY, SECONDS, STEPS
+from lit_rl.analysis.compare.statistics import CONFIDENCE, RESAMPLES
+from lit_rl.analysis.compare.tables import Rows, improvement_rows, score_rows, setting_rows
 from lit_rl.analysis.text import duration, energy, number, printable
 
 HEAD = """<!doctype html>

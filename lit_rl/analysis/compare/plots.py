@@ -10,9 +10,9 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, MaxNLocator
 
-from lit_rl.analysis.curves import mean_curve
-from lit_rl.analysis.groups import Group
-from lit_rl.analysis.runs import ENERGY, EVALUATION, SECONDS, STEPS, TRAINING
+from lit_rl.analysis.compare.curves import mean_curve
+from lit_rl.analysis.compare.groups import Group
+from lit_rl.analysis.compare.runs import ENERGY, EVALUATION, SECONDS, STEPS, TRAINING
 from lit_rl.analysis.text import printable
 
 # Okabe and Ito's colours, which survive colour blindness, and then two more.

@@ -8,12 +8,11 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from lit_rl.analysis import opengl
 from lit_rl.analysis.evaluation import LONGEST_EPISODE, greedy_play
-from lit_rl.analysis.extras import require
-from lit_rl.analysis.filming import Filming
-from lit_rl.analysis.outputs import output_path
-from lit_rl.analysis.video_file import ENCODINGS
+from lit_rl.analysis.outputs import output_path, require
+from lit_rl.analysis.video import opengl
+from lit_rl.analysis.video.file import ENCODINGS
+from lit_rl.analysis.video.filming import Filming
 from lit_rl.core import Seeds
 from lit_rl.engine.files import replacing
 from lit_rl.engine.random_state import seed_random_state

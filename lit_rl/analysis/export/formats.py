@@ -11,7 +11,7 @@ import numpy as np
 import optree
 import torch
 
-from lit_rl.analysis.deployed import Deployed, Inputs
+from lit_rl.analysis.export.deployed import Deployed, Inputs
 from lit_rl.errors import notices
 
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from lit_rl.analysis.deployed import Inputs, assemble
+from lit_rl.analysis.export.deployed import Inputs, assemble
 from lit_rl.core import DiscreteActions
 from lit_rl.errors import RunError, SetupError
 from lit_rl.networks import Policy

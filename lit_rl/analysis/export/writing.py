@@ -7,13 +7,12 @@ from pathlib import Path
 
 import numpy as np
 
-from lit_rl.analysis.deployed import Deployed, Inputs
-from lit_rl.analysis.export_check import Agreement, check_agreement, live_actions, refuse_random_policy
-from lit_rl.analysis.export_formats import output_name, to_onnx, to_pt2
-from lit_rl.analysis.export_samples import sample_inputs
-from lit_rl.analysis.extras import require
+from lit_rl.analysis.export.check import Agreement, check_agreement, live_actions, refuse_random_policy
+from lit_rl.analysis.export.deployed import Deployed, Inputs
+from lit_rl.analysis.export.formats import output_name, to_onnx, to_pt2
+from lit_rl.analysis.export.samples import sample_inputs
 from lit_rl.analysis.loading import env_in, find_checkpoint, policy_in
-from lit_rl.analysis.outputs import first_line, output_path
+from lit_rl.analysis.outputs import first_line, output_path, require
 from lit_rl.core import Seeds
 from lit_rl.core.spec import SOLO
 from lit_rl.engine.files import replacing

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 
-from lit_rl.analysis.groups import Group, Task
-from lit_rl.analysis.runs import STEPS, TRAINING
+from lit_rl.analysis.compare.groups import Group, Task
+from lit_rl.analysis.compare.runs import STEPS, TRAINING
 from lit_rl.analysis.text import number
 
 FEWEST_SEEDS = 5

@@ -12,9 +12,9 @@ from typing import Any
 import gymnasium
 
 from lit_rl.analysis.evaluation import start_evaluation
-from lit_rl.analysis.opengl import is_envpool_mujoco, is_mujoco
 from lit_rl.analysis.outputs import first_line
-from lit_rl.analysis.video_file import VideoFile
+from lit_rl.analysis.video.file import VideoFile
+from lit_rl.analysis.video.opengl import is_envpool_mujoco, is_mujoco
 from lit_rl.core import Seeds
 from lit_rl.envs import EnvSource
 from lit_rl.envs.envpool_envs import EnvpoolEnvs

@@ -12,8 +12,8 @@ from typing import Any
 
 import numpy as np
 
-from lit_rl.analysis.runs import EVALUATION, TRAINING, Run
-from lit_rl.analysis.statistics import Estimate, estimate, iqm
+from lit_rl.analysis.compare.runs import EVALUATION, TRAINING, Run
+from lit_rl.analysis.compare.statistics import Estimate, estimate, iqm
 
 Settings = dict[str, Any]
 

@@ -8,8 +8,8 @@ import numpy as np
 import optree
 from gymnasium import spaces
 
-from lit_rl.analysis.deployed import Inputs, input_name
 from lit_rl.analysis.evaluation import greedy_play, start_evaluation
+from lit_rl.analysis.export.deployed import Inputs, input_name
 from lit_rl.core import Seeds, Turn
 from lit_rl.core.spec import SOLO
 from lit_rl.envs import EnvSource

@@ -3,9 +3,9 @@
 import json
 from itertools import combinations
 
-from lit_rl.analysis.groups import Group, differing
-from lit_rl.analysis.runs import ENERGY, SECONDS, STEPS
-from lit_rl.analysis.statistics import CONFIDENCE, Estimate, estimate, probability_of_improvement
+from lit_rl.analysis.compare.groups import Group, differing
+from lit_rl.analysis.compare.runs import ENERGY, SECONDS, STEPS
+from lit_rl.analysis.compare.statistics import CONFIDENCE, Estimate, estimate, probability_of_improvement
 from lit_rl.analysis.text import duration, energy, number
 
 Rows = list[list[str]]

@@ -1,0 +1,1 @@
+"""Compares run folders over their seeds. Nothing here imports torch."""
