@@ -46,11 +46,21 @@ class Resumable(LightningModule):
                 self.build(spec)
             except TypeError as error:
                 raise SetupError(f"A network cannot be built from its settings: {error}") from error
+            self._require_weights()
         elif self.policy.spec != spec:
             raise SetupError("This module's networks were built for other observations or actions.")
         self._policy_description = self.policy.description()
         if self.resources.float_type == "float64":
             self.double()  # now, since Lightning would do it only after loading a checkpoint into float32
+
+    def _require_weights(self) -> None:
+        algorithms = [each for each in self.modules() if isinstance(each, Resumable)]  # a team's members too
+        for algorithm in algorithms:
+            for name in ("policy", "critics"):
+                part = getattr(algorithm, name, None)
+                if isinstance(part, torch.nn.Module) and not list(part.parameters()):
+                    kind = type(getattr(part, "network", part)).__name__
+                    raise SetupError(f"{kind} has no parameters to learn, so it cannot be the {name}.")
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         for name, tensor in checkpoint["state_dict"].items():

@@ -85,6 +85,15 @@ def test_a_mistake_in_a_config_names_the_file(text, message, capsys):
     assert message in said
 
 
+@pytest.mark.parametrize(
+    ("recipe", "setting", "part"),
+    [("sac/pendulum", "critics", "critics"), ("ppo/cartpole", "network", "policy")],
+)
+def test_a_network_without_parameters_gets_one_line(recipe, setting, part, capsys):
+    said = message_of([*small(recipe), f"--model.{setting}=torch.nn.ReLU"], capsys)
+    assert said == f"ReLU has no parameters to learn, so it cannot be the {part}."
+
+
 def test_a_misspelt_command_or_an_overlay_alone_gets_advice(capsys):
     assert "Did you mean 'sweep'?" in message_of(["swep"], capsys)
     assert "Give a recipe" in message_of(["fit", "--config=amp"], capsys)
