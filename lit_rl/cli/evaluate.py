@@ -4,11 +4,7 @@ import argparse
 import json
 import sys
 
-from lit_rl.analysis.evaluation import play_episodes, summarise
-from lit_rl.analysis.loading import env_in, find_checkpoint, policy_in
-from lit_rl.analysis.video import record_video, video_path
-from lit_rl.core import Seeds, whole
-from lit_rl.engine.ranks import Ranks
+from lit_rl.cli.startup import quick_imports
 
 
 def run(arguments: list[str]) -> None:
@@ -28,6 +24,13 @@ def run(arguments: list[str]) -> None:
     )
     options = parser.parse_args(arguments)
 
+    with quick_imports():  # only now, so that `--help` does not wait for torch
+        from lit_rl.analysis.evaluation import play_episodes, summarise
+        from lit_rl.analysis.loading import env_in, find_checkpoint, policy_in
+        from lit_rl.analysis.video import record_video, video_path
+        from lit_rl.core import Seeds, whole
+        from lit_rl.engine.ranks import Ranks
+
     count = whole("--episodes", options.episodes)
     video = None if options.video is None else video_path(options.video)
     checkpoint = find_checkpoint(options.run)
@@ -39,9 +42,8 @@ def run(arguments: list[str]) -> None:
     if options.json:
         print(json.dumps(result))
     else:
-        for against, own in {f" against {n}": own for n, own in result["opponents"].items()}.items() or [
-            ("", result)
-        ]:
+        by_opponent = {f" against {name}": own for name, own in result["opponents"].items()}
+        for against, own in (by_opponent or {"": result}).items():
             print(f"return {own['return_mean']:.2f} ± {own['return_std']:.2f} over {count} episodes{against}")
     if video is not None:
         sys.stdout.flush()  # the results come first, and stand even if filming fails

@@ -2,6 +2,8 @@
 
 import argparse
 
+from lit_rl.cli.startup import quick_imports
+
 
 def run(arguments: list[str]) -> None:
     parser = argparse.ArgumentParser(
@@ -15,7 +17,8 @@ def run(arguments: list[str]) -> None:
     parser.add_argument("--group", help="one group of a team (default: each, as STEM-GROUP.SUFFIX)")
     options = parser.parse_args(arguments)
 
-    from lit_rl.analysis.export import export  # so that `--help` does not wait for torch
+    with quick_imports():  # only now, so that `--help` does not wait for torch
+        from lit_rl.analysis.export import export
 
     for each in export(options.run, options.out, options.group):
         print(f"Wrote {each.path}" + (f" for the group {each.group}" if each.group else ""))

@@ -5,6 +5,7 @@ import importlib
 import os
 import sys
 
+from lit_rl.cli.startup import quick_imports
 from lit_rl.errors import RunError, SetupError, suggestion
 
 COMMANDS = {
@@ -25,7 +26,9 @@ def main(arguments: list[str] | None = None) -> None:
     # By default an idle OpenMP thread spins for milliseconds, on a core that envs or another run could use.
     os.environ.setdefault("GOMP_SPINCOUNT", "10000")
     try:
-        importlib.import_module(f"lit_rl.cli.{_command(arguments[:1])}").run(arguments[1:])
+        with quick_imports():
+            command = importlib.import_module(f"lit_rl.cli.{_command(arguments[:1])}")
+        command.run(arguments[1:])
     except (SetupError, RunError) as error:
         print(f"lit-rl: {error}", file=sys.stderr)
         sys.exit(2 if isinstance(error, SetupError) else 1)

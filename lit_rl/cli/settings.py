@@ -101,7 +101,7 @@ class FitCLI(LightningCLI):
         """YAML that repeats the run in a new folder."""
         config = (config or self.config).clone()
         config.run_dir = config.ckpt_path = None
-        return self.parser.dump(config, skip_unset=False)
+        return self.parser.dump(config, skip_unset=False, skip_validation=True)  # parsing has validated it
 
 
 def complete_arguments(arguments: list[str]) -> list[str]:
@@ -114,9 +114,8 @@ def complete_arguments(arguments: list[str]) -> list[str]:
             configs.append(find_config(value or next(words, "")))
             word = f"--config={configs[-1]}"
         completed.append(word)
-    if [config for config in configs if "model" in _read(config)] or any(
-        w.partition("=")[0] == "--model" for w in arguments
-    ):
+    given = {name for config in configs for name in _read(config)}
+    if "model" in given or any(word.partition("=")[0] == "--model" for word in arguments):
         return completed
     parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
     parser.add_argument("--run_dir")

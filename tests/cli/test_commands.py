@@ -71,7 +71,7 @@ def test_a_default_run_solves_cartpole_quietly_and_opens_no_connection():
 
 
 def test_help_and_recipes_answer_without_torch():
-    for arguments in (["--help"], ["recipes"]):
+    for arguments in (["--help"], ["evaluate", "--help"], ["export", "--help"], ["recipes"]):
         code, output = finish(start([sys.executable, "-X", "importtime", *LIT_RL[1:], *arguments]))
         assert code == 0
         assert "| torch" not in output.replace("  ", "")
