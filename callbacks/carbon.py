@@ -57,7 +57,7 @@ class Meter:
         self._created = time.perf_counter()
         self.cpu_time = CpuTime([os.getpid()])
         self._metered: tuple[float, float] | None = None
-        # Finding the hardware takes about two seconds, which training need not wait for.
+        # Finding the hardware can take seconds, which training need not wait for.
         self._starting = threading.Thread(target=self._start, daemon=True)
 
     def start(self) -> None:

@@ -64,9 +64,8 @@ class MetricsFile(Logger):
 
     def _rewrite(self, columns: list[str], last_step: int) -> None:
         text = self.path.read_text(encoding="utf-8") if self.path.exists() else ""
-        reader = csv.DictReader(
-            io.StringIO(text[: text.rfind("\n") + 1])
-        )  # a kill may have cut the last line
+        whole_lines = text[: text.rfind("\n") + 1]  # a kill may have cut the last one
+        reader = csv.DictReader(io.StringIO(whole_lines))
         rows = [row for row in reader if row["env_steps"].isdigit() and int(row["env_steps"]) <= last_step]
         self.columns = list(dict.fromkeys([*(reader.fieldnames or []), *columns]))
         with replacing(self.path) as file:

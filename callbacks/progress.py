@@ -13,6 +13,20 @@ SHOWN = {"train/episode_return": "return", "eval/episode_return": "eval"}
 LAYOUT = "{percentage:3.0f}%|{bar}| {n_fmt}/{total_fmt} steps{postfix}, {rate_noinv_fmt}, {remaining} left"
 
 
+def steps_bar(total: int, initial: int, **options: Any) -> tqdm:
+    return tqdm(
+        total=total,
+        initial=initial,
+        unit=" steps",
+        unit_scale=True,
+        bar_format=LAYOUT,
+        dynamic_ncols=True,
+        miniters=0,
+        mininterval=0.2 if sys.stderr.isatty() else 30,  # a job's log file keeps every redraw
+        **options,
+    )
+
+
 class Progress(ProgressBar):
     """Shows env steps, the latest returns, the speed and the time left."""
 
@@ -29,17 +43,7 @@ class Progress(ProgressBar):
         self.enabled = True
 
     def on_train_start(self, trainer: Trainer, algorithm: Any) -> None:
-        self.bar = tqdm(
-            total=algorithm.clock.total_steps,
-            initial=algorithm.clock.env_steps,
-            unit=" steps",
-            unit_scale=True,
-            bar_format=LAYOUT,
-            dynamic_ncols=True,
-            miniters=0,
-            mininterval=0.2 if sys.stderr.isatty() else 30,  # a job's log file keeps every redraw
-            disable=not self.enabled,
-        )
+        self.bar = steps_bar(algorithm.clock.total_steps, algorithm.clock.env_steps, disable=not self.enabled)
         self.cleanup.enter_context(self.bar)
         self.cleanup.enter_context(logging_redirect_tqdm())
 

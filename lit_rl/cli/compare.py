@@ -9,6 +9,7 @@ from lit_rl.analysis.compare.groups import Task, sort_into_tasks
 from lit_rl.analysis.compare.report import page
 from lit_rl.analysis.compare.runs import find_runs
 from lit_rl.analysis.compare.tables import best_against_others, score_rows, setting_rows
+from lit_rl.analysis.outputs import output_path
 from lit_rl.analysis.text import printable, table
 from lit_rl.errors import SetupError
 
@@ -22,9 +23,7 @@ def run(arguments: list[str]) -> None:
     parser.add_argument("folders", nargs="+", type=Path, metavar="DIR", help="is, or holds, run folders")
     parser.add_argument("--out", type=Path, default="report.html", help="the page (default: report.html)")
     options = parser.parse_args(arguments)
-    out = options.out.expanduser()
-    if out.suffix.lower() not in (".html", ".htm"):  # so that a slip cannot overwrite a run's file
-        raise SetupError(f"--out must end in .html, and {printable(out)} does not.")
+    out = output_path(options.out, (".html", ".htm"))  # so that a slip cannot overwrite a run's file
 
     runs, problems = find_runs(folder.expanduser() for folder in options.folders)
     if not runs:

@@ -10,7 +10,7 @@ from typing import Any
 from tqdm import tqdm
 
 from lit_rl.analysis.text import number, printable
-from lit_rl.callbacks.progress import LAYOUT
+from lit_rl.callbacks.progress import steps_bar
 from lit_rl.callbacks.signals import SIGNALS
 from lit_rl.cli.run_folder import RunFolder
 from lit_rl.cli.seed_process import ReportSteps, SeedProcess
@@ -42,7 +42,9 @@ class SeedQueue:
             for each in SIGNALS:
                 cleanup.callback(signal.signal, each, signal.signal(each, self._note))
             cleanup.callback(lambda: [run.end() for run in self.running.values()])
-            bar, told = cleanup.enter_context(self._bar()), False
+            total, told = self.total_steps * len(self.seeds), False
+            bar = steps_bar(total, self._env_steps(), smoothing=0.02)  # runs report in bursts
+            cleanup.enter_context(bar)
             while self.running or (waiting and not self.received):
                 while waiting and free and not self.received:
                     self._start(waiting.pop(0), free.pop(0))
@@ -84,16 +86,3 @@ class SeedQueue:
 
     def _env_steps(self) -> int:
         return sum(min(seed.report.env_steps.value, self.total_steps) for seed in self.seeds)
-
-    def _bar(self) -> tqdm:
-        return tqdm(
-            total=self.total_steps * len(self.seeds),
-            initial=self._env_steps(),
-            unit=" steps",
-            unit_scale=True,
-            bar_format=LAYOUT,
-            dynamic_ncols=True,
-            miniters=0,
-            smoothing=0.02,  # runs report in bursts
-            mininterval=0.2 if sys.stderr.isatty() else 30,  # a job's log file keeps every redraw
-        )
