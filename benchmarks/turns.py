@@ -112,6 +112,6 @@ def describe_machine() -> str:
 
     cpu = getattr(torch.cpu, "get_capabilities", dict)().get("cpu_name", "CPU")
     gpu = torch.cuda.get_device_name() if torch.cuda.is_available() else "no GPU"
-    found = versions((*LIBRARIES, "stable-baselines3", "sb3-contrib", "sbx-rl", "jax"))
+    found = versions((*LIBRARIES, "stable-baselines3", "sb3-contrib", "sbx-rl", "jax", "torchrl"))
     listed = ", ".join(f"{name} {version}" for name, version in found.items())
     return f"{len(os.sched_getaffinity(0))} cores of {cpu}, {gpu}; {listed}"

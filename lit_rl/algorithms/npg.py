@@ -20,7 +20,6 @@ from lit_rl.functional.returns import generalised_advantages, next_values
 from lit_rl.networks import Network, StochasticActor, ValueNetwork
 from lit_rl.networks.normalisers import RewardScaler
 from lit_rl.networks.policies import StochasticPolicy
-from lit_rl.networks.quick_tanh import quick_tanh
 from lit_rl.optim import HessianFree, NaturalGradient, Problem, ValueFisher, value_distribution
 from lit_rl.optim.distributions import mean_kl, snapshot
 
@@ -104,7 +103,7 @@ class NPG(Algorithm):
         return optimizer
 
     def learn(self, rollout: Rollout) -> Metrics:
-        with self.engine.large_step(), quick_tanh(self):
+        with self.engine.large_step():
             obs, action, advantage, value_target = self.prepare(rollout)
             started = time.perf_counter()
             metrics = self.update_policy(obs, action, self.engine.standardise(advantage))
@@ -152,7 +151,7 @@ class NPG(Algorithm):
             loss=lambda distribution: self.critic_loss(distribution.mean, target),
             targets=target,
         )
-        with self.engine.large_step(), quick_tanh(self.critic):
+        with self.engine.large_step():
             return self.critic_optimizer.step(problem)["loss"]
 
     @accelerated
