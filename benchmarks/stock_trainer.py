@@ -5,7 +5,7 @@ import sys
 from pathlib import Path
 
 from lightning.pytorch import Trainer
-from take_turns import TakeTurns
+from contending import TakeTurns
 
 from lit_rl.cli.settings import FitCLI
 

@@ -22,6 +22,13 @@ def end_turn(compile_seconds: float = 0.0) -> None:
     sys.stdin.readline()
 
 
+def cold_environment(scratch: Path | str) -> dict[str, str]:
+    """Variables under which the benchmarks' modules import, and all of the compile cache is in `scratch`."""
+    paths = filter(None, [str(HERE), str(HERE.parent / "tests"), os.environ.get("PYTHONPATH")])
+    cache = {"TMPDIR": str(scratch), "TORCHINDUCTOR_CACHE_DIR": str(Path(scratch, "graphs"))}
+    return os.environ | cache | {"PYTHONPATH": os.pathsep.join(paths)}
+
+
 @dataclass
 class Contender:
     name: str
@@ -36,9 +43,6 @@ class Contender:
     def start(self, folder: Path) -> None:
         folder.mkdir()
         self.log = folder / "stderr.txt"
-        paths = os.pathsep.join(
-            filter(None, [str(HERE), str(HERE.parent / "tests"), os.environ.get("PYTHONPATH")])
-        )
         with self.log.open("w") as log:
             self.process = subprocess.Popen(
                 [sys.executable, *self.command],
@@ -47,8 +51,7 @@ class Contender:
                 stderr=log,
                 text=True,
                 cwd=folder,
-                # The compile cache starts empty, and all contenders of a race share it.
-                env=os.environ | {"PYTHONPATH": paths, "TMPDIR": str(folder.parent)},
+                env=cold_environment(folder.parent),  # so later contenders find the first one's graphs
                 preexec_fn=(lambda: os.sched_setaffinity(0, self.cores)) if self.cores else None,
             )
         self.wait_for_turn()
@@ -72,6 +75,11 @@ class Contender:
         self.peak_bytes = os.wait4(self.process.pid, 0)[2].ru_maxrss * 1024
         self.seconds += time.perf_counter() - started
 
+    def abandon(self) -> None:
+        if hasattr(self, "process"):
+            self.process.kill()
+            self.process.wait()
+
     @property
     def steady(self) -> list[float]:
         return self.speeds[WARM_UP_TURNS - 1 :]
@@ -84,7 +92,7 @@ class Contender:
 
 def lit_rl_contender(name: str, arguments: list[str], turn_steps: int, turns: int, **more) -> Contender:
     """The real command, with its default loggers and callbacks; evaluation is no part of steady speed."""
-    callback = {"class_path": "take_turns.TakeTurns", "init_args": {"turn_steps": turn_steps}}
+    callback = {"class_path": "contending.TakeTurns", "init_args": {"turn_steps": turn_steps}}
     fixed = [f"--total_steps={turn_steps * (WARM_UP_TURNS + turns)}", "--eval_episodes=0"]
     command = ["-m", "lit_rl", "fit", *arguments, *fixed, f"--trainer.callbacks+={json.dumps(callback)}"]
     return Contender(name, command, turn_steps, **more)

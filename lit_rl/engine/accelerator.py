@@ -21,9 +21,10 @@ from lit_rl.errors import RunError, SetupError, notices
 
 CompileMode = Literal["auto"] | bool
 
-# Calls that repay compiling: about 15 s against 0.7 ms an update, and 7 s against 0.1 ms an action.
-UPDATES_TO_REPAY = 20_000
-OTHER_CALLS_TO_REPAY = 75_000
+# Calls that repay a run's first graph, of about 12 s, by saving 1 ms an update or 0.1 ms an action.
+UPDATES_TO_REPAY = 12_000
+OTHER_CALLS_TO_REPAY = 120_000
+FURTHER_GRAPH = 1 / 3  # of that cost, once the compiler and its headers are loaded
 MOST_RECOMPILATIONS = 2
 
 
@@ -107,10 +108,12 @@ class Accelerator:
     def end_cycle(self, cycle_steps: int) -> None:
         """Marks for compilation the routines that the rest of the budget will call often enough."""
         cycles_left = (self.clock.total_steps - self.clock.env_steps) / max(cycle_steps, 1)
+        cost = FURTHER_GRAPH if any(routine.compile for routine in self.routines.values()) else 1
         for routine in self.routines.values():
             calls_left = (routine.calls - routine.calls_before_cycle) * cycles_left
             routine.calls_before_cycle = routine.calls
-            routine.compile |= calls_left >= (UPDATES_TO_REPAY if routine.learns else OTHER_CALLS_TO_REPAY)
+            to_repay = UPDATES_TO_REPAY if routine.learns else OTHER_CALLS_TO_REPAY
+            routine.compile |= calls_left >= cost * to_repay
         learning = [routine for routine in self.routines.values() if routine.learns]
         if self.mode == "auto" and learning and not any(routine.compile for routine in learning):
             self._say("Updates run eagerly: too few are left to repay compiling them.")
