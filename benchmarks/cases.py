@@ -37,6 +37,7 @@ def one_update_in(steps: int) -> str:
     return f"--data.update_every={steps} --data.updates_per_step={1 / steps}"
 
 
+PLAIN_DQN = "--model.double=false"  # as Stable-Baselines3 and SBX have it
 GYMNASIUM = " --data.backend=gymnasium"
 
 RECIPES = {
@@ -59,7 +60,7 @@ UNTUNED = {
     ),
     "ppo-acrobot": Case("ppo/mujoco", 16_384, env_id="Acrobot-v1", envs=256, flags=rollouts(32, 1024)),
     "ppo-ant": Case("ppo/mujoco", 2048, env_id="Ant-v5", envs=256, width=1024, flags=rollouts(8, 1024)),
-    "ppo-dict": Case("ppo/mujoco", 2048, (SB3,), "WalkerWalk-v1", envs=16, flags=rollouts(128, 256)),
+    "ppo-dict": Case("ppo/mujoco", 2048, (SB3,), "ReacherEasy-v1", envs=16, flags=rollouts(128, 256)),
     "td3-pendulum": Case("td3/mujoco", 500, env_id="Pendulum-v1", width=64),
     "td3-ant": Case("td3/mujoco", 2048, env_id="Ant-v5", envs=16, flags=one_update_in(16)),
     "td3-humanoid": Case("td3/mujoco", 30, env_id="Humanoid-v5", width=1024),
@@ -67,9 +68,11 @@ UNTUNED = {
     "sac-hopper": Case("sac/mujoco", 4096, env_id="Hopper-v5", envs=256, width=512, flags=one_update_in(128)),
     "sac-dict": Case("sac/mujoco", 1024, env_id="CheetahRun-v1", envs=16, flags=one_update_in(16)),
     "sac-discrete": Case("sac/mujoco", 200, (TORCHRL,), "Acrobot-v1"),
-    "dqn-acrobot": Case("dqn/cartpole", 400, env_id="Acrobot-v1", width=1024),
-    "dqn-mountaincar": Case("dqn/cartpole", 4096, env_id="MountainCar-v0", envs=256, width=256),
-    "dqn-pong": Case("dqn/atari", 160, env_id="Pong-v5", flags="--data.capacity=20000"),
+    "dqn-acrobot": Case("dqn/cartpole", 400, env_id="Acrobot-v1", width=1024, flags=PLAIN_DQN),
+    "dqn-mountaincar": Case(
+        "dqn/cartpole", 4096, env_id="MountainCar-v0", envs=256, width=256, flags=PLAIN_DQN
+    ),
+    "dqn-pong": Case("dqn/atari", 160, env_id="Pong-v5", flags=f"{PLAIN_DQN} --data.capacity=20000"),
     "trpo-pendulum": Case("npg/hessian_free", 4000, (CONTRIB,), "Pendulum-v1", envs=1),
     "trpo-humanoid": Case(
         "npg/hessian_free",

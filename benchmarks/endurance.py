@@ -23,7 +23,9 @@ class Tenths(Callback):
         if clock.progress * 10 >= len(self.speeds) + 1:
             self.speeds.append((clock.steady_steps - self.steps) / (clock.steady_seconds - self.seconds))
             self.steps, self.seconds = clock.steady_steps, clock.steady_seconds
-            self.megabytes.append(sum(each.memory_info().rss for each in [process, *process.children()]) / 1e6)
+            self.megabytes.append(
+                sum(each.memory_info().rss for each in [process, *process.children()]) / 1e6
+            )
 
     def on_train_end(self, trainer, algorithm) -> None:
         for name, values in {"steps/s": self.speeds, "MB": self.megabytes}.items():

@@ -13,6 +13,7 @@ import gymnasium
 import numpy as np
 import torch
 from lightning.pytorch import Callback, Trainer
+from pools import stepper
 from stock_trainer import build
 from torch.utils.flop_counter import FlopCounterMode
 from turns import end_turn
@@ -59,7 +60,7 @@ def bare_envs(data: dict) -> Callable[[], object]:
     if data["backend"] == "envpool":
         pool = envpool.make_gymnasium(data["env_id"], num_envs=data["num_envs"])
         pool.reset()
-        space, step = pool.action_space, pool.step
+        space, step = pool.action_space, stepper(pool)
     else:
         envs = [gymnasium.make(data["env_id"], disable_env_checker=True) for _ in range(data["num_envs"])]
         space = envs[0].action_space

@@ -7,6 +7,7 @@ from pkgutil import resolve_name
 
 import envpool
 import torch
+from pools import stepper
 from tensordict import TensorDict
 from tensordict.nn import AddStateIndependentNormalScale, NormalParamExtractor
 from tensordict.nn import TensorDictModule as Keyed
@@ -26,6 +27,7 @@ class PoolEnv(envs.EnvBase):
     def __init__(self, single: envs.GymEnv, size: int) -> None:
         super().__init__(batch_size=[size])
         self.pool = envpool.make_gymnasium(single.env_name, num_envs=size)
+        self.step_pool = stepper(self.pool)
         for name in ("observation_spec", "action_spec", "reward_spec", "full_done_spec"):
             spec = getattr(single, name)
             setattr(self, name, spec.expand(size, *spec.shape))
@@ -38,7 +40,7 @@ class PoolEnv(envs.EnvBase):
         return fresh
 
     def _step(self, state):
-        obs, reward, terminated, truncated, _ = self.pool.step(state["action"].numpy())
+        obs, reward, terminated, truncated, _ = self.step_pool(state["action"].numpy())
         columns = {REWARD: reward, "terminated": terminated, "truncated": truncated}
         return TensorDict({OBS: obs} | {key: each[:, None] for key, each in columns.items()}, self.batch_size)
 

@@ -8,6 +8,7 @@ import envpool
 import numpy as np
 import optree
 from gymnasium.spaces import Dict
+from pools import stepper
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.noise import NormalActionNoise
 from stable_baselines3.common.vec_env import VecEnv, VecMonitor, VecNormalize
@@ -20,6 +21,7 @@ class PoolEnv(VecEnv):
     def __init__(self, data: dict) -> None:
         atari = {"episodic_life": True, "reward_clip": data["clip_rewards"]} if data["episodic_life"] else {}
         self.pool = envpool.make_gymnasium(data["env_id"], num_envs=data["num_envs"], **atari)
+        self.step_pool = stepper(self.pool)
         super().__init__(data["num_envs"], self.pool.observation_space, self.pool.action_space)
 
     def reset(self):
@@ -29,14 +31,14 @@ class PoolEnv(VecEnv):
         self.actions = actions
 
     def step_wait(self):
-        obs, reward, terminated, truncated, _ = self.pool.step(self.actions)
+        obs, reward, terminated, truncated, _ = self.step_pool(self.actions)
         infos = [{} for _ in range(self.num_envs)]
         ended = np.flatnonzero(terminated | truncated)
         for env in ended:
             last = optree.tree_map(lambda leaf, env=env: leaf[env].copy(), obs)
             infos[env] = {"terminal_observation": last, "TimeLimit.truncated": truncated[env]}
         if len(ended):
-            first = self.pool.step(self.actions[ended], ended)[0]
+            first = self.step_pool(self.actions[ended], ended)[0]
             optree.tree_map_(lambda leaf, new: leaf.__setitem__(ended, new), obs, first)
         return obs, reward, terminated | truncated, infos
 

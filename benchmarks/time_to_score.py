@@ -42,7 +42,11 @@ def run_to_goal(command: list[str], patience: float = math.inf) -> Run:
         meter.start()
         started = time.perf_counter()
         with subprocess.Popen(
-            [sys.executable, *command], stdout=subprocess.PIPE, text=True, cwd=folder, env=cold_environment(folder)
+            [sys.executable, *command],
+            stdout=subprocess.PIPE,
+            text=True,
+            cwd=folder,
+            env=cold_environment(folder),
         ) as process:
             for _, steps, score, seconds in (line.split() for line in process.stdout if "SCORE" in line):
                 scoring += float(seconds)

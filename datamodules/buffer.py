@@ -90,11 +90,11 @@ class Buffer:
         """The first six fields of `Transitions`. A span stops early at an ending or at the newest step."""
         last, reward = index, self.reward.take(index)
         discounts = np.full(len(index), discount, self.reward.dtype)
-        for _ in range(steps - 1):
-            before, last = last, self.successor.take(last)
-            goes_on = last != before
-            reward += goes_on * discounts * self.reward.take(last)
-            np.multiply(discounts, discount, out=discounts, where=goes_on)
+        if steps > 1:
+            span = np.array([last, *(last := self.successor.take(last) for _ in range(steps - 1))])
+            goes_on, powers = span[1:] != span[:-1], discount ** np.arange(steps)
+            reward += (powers[1:, None] * goes_on * self.reward.take(span[1:])).sum(axis=0)
+            discounts *= powers.take(goes_on.sum(axis=0))
         action = self.action.take(index, axis=0)
         return self.obs(index), action, reward, self.next_obs(last), self.terminated.take(last), discounts
 

@@ -21,6 +21,7 @@ from lit_rl.core import (
     positive,
     whole,
 )
+from lit_rl.core.batches import split_rows, to_tensors
 from lit_rl.datamodules.actor_pool import ActorPool, Actors
 from lit_rl.datamodules.base import EnvDataModule
 from lit_rl.datamodules.buffer import Buffer
@@ -32,6 +33,8 @@ from lit_rl.datamodules.player import Played
 from lit_rl.datamodules.priorities import Prioritised
 from lit_rl.datamodules.ring_buffer import RingBuffer
 from lit_rl.errors import SetupError
+
+BURST_BYTES = 2**18  # of stored transitions that are drawn at once, so that they stay in the cache
 
 
 class ReplayDataModule(EnvDataModule):
@@ -101,7 +104,8 @@ class ReplayDataModule(EnvDataModule):
             self.teardown("fit")  # it was only for the spec
             if isinstance(spec, TeamSpec):
                 raise SetupError("actors play single-agent envs. For a team, set num_workers.")
-        self._require_room(EpisodeBuffer if self.eviction else RingBuffer)
+        step_bytes = self._require_room(EpisodeBuffer if self.eviction else RingBuffer)
+        self._drawn_at_once = 1 if self.prioritised else math.ceil(BURST_BYTES / step_bytes / self.batch_size)
         return spec
 
     def make_envs(self) -> Envs:
@@ -163,8 +167,7 @@ class ReplayDataModule(EnvDataModule):
                 continue
             if self.stored_steps % self.burst_period == 0 and self._ready:
                 updates, self.owed = divmod(self.owed + self.burst_size[0], self.burst_size[1])
-                for _ in range(updates):
-                    yield self._sample()
+                yield from self._burst(updates)
             if cpc and self.stored_steps % math.ceil(cpc.update_every / self.num_envs) == 0:
                 episodes = self.buffer.some_episodes(self.random, cpc.batch_size)
                 if self.link.agree(len(episodes) > 1):
@@ -201,12 +204,19 @@ class ReplayDataModule(EnvDataModule):
                         self.to_tensors(buffer.obs(buffer.newest(self.normaliser_period * self.num_envs)))
                     )
 
-    def _sample(self) -> Any:
-        batches, self._drawn = {}, {}
+    def _burst(self, updates: int) -> Iterator[Any]:
+        """Uniform draws do not depend on the updates between them, so several batches are drawn at once."""
+        for first in range(0, updates, self._drawn_at_once):
+            count = min(updates - first, self._drawn_at_once)
+            batches = self._sample(count * self.batch_size)
+            yield from split_rows(batches, self.batch_size) if count > 1 else [batches]
+
+    def _sample(self, rows: int) -> Any:
+        batches, self._drawn, device = {}, {}, self.resources.device
         for group, buffer in self._ready.items():
-            self._drawn[group], weight = buffer.draw(self.random, self.batch_size, self.clock.progress)
+            self._drawn[group], weight = buffer.draw(self.random, rows, self.clock.progress)
             fields = buffer.gather(self._drawn[group], self.n_step, self.link.groups[group].discount)
-            batches[group] = Transitions._make([self.to_tensors(field) for field in (*fields, weight)])
+            batches[group] = Transitions._make([to_tensors(field, device) for field in (*fields, weight)])
         return batches.get(SOLO, batches)
 
     def _prioritise(self, td_error: Any) -> None:
@@ -218,7 +228,8 @@ class ReplayDataModule(EnvDataModule):
         settings = self.spec.groups[group], self.capacity, slots, self.resources.float_type, self.prioritised
         if not (self.eviction or self.link.cpc):
             return RingBuffer(*settings)
-        self._require_room(EpisodeBuffer)
+        if not self.eviction:  # CPC was not known when the room was checked
+            self._require_room(EpisodeBuffer)
         return EpisodeBuffer(*settings, victims=self._victims, random=self.random)
 
     def _victims(self, buffer: EpisodeBuffer) -> list[list[int]]:
@@ -228,12 +239,14 @@ class ReplayDataModule(EnvDataModule):
             buffer.episodes, partial(embed, buffer, encoder, self.resources.device), self.random
         )
 
-    def _require_room(self, kind: type[Buffer]) -> None:
+    def _require_room(self, kind: type[Buffer]) -> float:
+        """Returns the bytes that a step takes."""
         step_bytes = sum(
             kind.bytes_per_step(spec, self.resources.float_type) + (9 if self.prioritised else 0)
             for spec in self.spec.groups.values()
         )
         require_room(self.capacity, step_bytes, self.resources.ranks_on_node)
+        return step_bytes
 
     def _load(self, state: dict[str, Any]) -> None:
         for group, buffer in self.buffers.items():

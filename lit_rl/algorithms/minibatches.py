@@ -5,6 +5,8 @@ from typing import Any, TypeVar
 import optree
 import torch
 
+from lit_rl.core.batches import split_rows
+
 Batch = TypeVar("Batch")
 
 
@@ -23,6 +25,5 @@ def shuffle(batch: Batch, size: int) -> Batch:
 
 def unstack(batch: Batch) -> list[Batch]:
     """`[minibatch, size, ...]` to a list of `[size, ...]` views."""
-    leaves: list[Any]
-    leaves, structure = optree.tree_flatten(batch)  # type: ignore[arg-type]
-    return [structure.unflatten(parts) for parts in zip(*(leaf.unbind() for leaf in leaves), strict=True)]  # type: ignore[misc]
+    first: Any = optree.tree_leaves(batch)[0]  # type: ignore[arg-type]
+    return split_rows(flatten_steps(batch), first.shape[1])

@@ -11,6 +11,8 @@ from torch import Tensor
 Obs: TypeAlias = Any  # a tensor, or nested dicts of tensors
 Metrics: TypeAlias = dict[str, Tensor]
 
+CPU = torch.device("cpu")
+
 
 class Rollout(NamedTuple):
     """Consecutive steps of the current policy, all `[time, env, ...]`."""
@@ -46,9 +48,15 @@ class Trajectories(NamedTuple):
 
 def to_tensors(arrays: Any, device: torch.device) -> Any:
     """An array, or a nest of them, as tensors on the device. On a CPU they share the arrays' memory."""
-    if isinstance(arrays, np.ndarray):
-        return torch.from_numpy(arrays).to(device)
-    return optree.tree_map(lambda leaf: torch.from_numpy(leaf).to(device), arrays)
+    if not isinstance(arrays, np.ndarray):
+        return optree.tree_map(lambda leaf: to_tensors(leaf, device), arrays)
+    return torch.from_numpy(arrays) if device == CPU else torch.from_numpy(arrays).to(device)
+
+
+def split_rows(batch: Any, size: int) -> list[Any]:
+    """A nest of `[row, ...]` tensors as nests of `[size, ...]` views."""
+    leaves, structure = optree.tree_flatten(batch)
+    return [structure.unflatten(parts) for parts in zip(*(leaf.split(size) for leaf in leaves), strict=True)]
 
 
 class Cycle:

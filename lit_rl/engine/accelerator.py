@@ -74,6 +74,8 @@ class Accelerator:
         key = (name, *[(str(tensor.dtype), *tensor.shape) for tensor in inputs])
         routine = self.routines.get(key) or self._new_routine(key)
         routine.calls += 1
+        # Woken for a small action, further threads would spin on the cores that the envs need next.
+        self._use_threads(routine.is_large)
         with large_products() if routine.is_large else nullcontext():
             if routine.compile and routine.calls > 1 and self.mode is not False and inputs:
                 inputs = [tensor.contiguous() for tensor in inputs]
@@ -84,13 +86,12 @@ class Accelerator:
             self.minimized = False
             with self.precision():
                 outputs = function(*arguments)
-            if self.minimized and not routine.learns:
-                routine.learns = True
-                self.choose_threads()
+            routine.learns |= self.minimized
             return optree.tree_map(Tensor.detach, outputs) if torch.is_grad_enabled() else outputs
 
     def start_cycle(self) -> None:
         """Drops graphs that a callback has outdated, by changing a setting or replacing a tensor."""
+        self.choose_threads()
         if self.mode is False:
             return
         layers = list(self.module.modules())
@@ -114,6 +115,7 @@ class Accelerator:
             routine.calls_before_cycle = routine.calls
             to_repay = UPDATES_TO_REPAY if routine.learns else OTHER_CALLS_TO_REPAY
             routine.compile |= calls_left >= cost * to_repay
+        self.choose_threads()
         learning = [routine for routine in self.routines.values() if routine.learns]
         if self.mode == "auto" and learning and not any(routine.compile for routine in learning):
             self._say("Updates run eagerly: too few are left to repay compiling them.")
@@ -132,8 +134,10 @@ class Accelerator:
 
     def choose_threads(self) -> None:
         """One, until an update is large: threads that meet after each tiny step stall on a busy machine."""
-        wanted = self.threads if any(each.is_large and each.learns for each in self.routines.values()) else 1
-        if wanted != torch.get_num_threads():
+        self._use_threads(any(each.is_large and each.learns for each in self.routines.values()))
+
+    def _use_threads(self, is_large: bool) -> None:
+        if (wanted := self.threads if is_large else 1) != torch.get_num_threads():
             torch.set_num_threads(wanted)
 
     def _new_routine(self, key: tuple[Any, ...]) -> Routine:

@@ -1,36 +1,31 @@
 """Chooses the library that multiplies float32 matrices."""
 
 import functools
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import torch
 
 LARGE_PRODUCT = 2**21  # multiply-adds; below this, oneDNN's set-up costs more than its kernels save
 
-
-@contextmanager
-def _precision(backend: Any, precision: str) -> Iterator[None]:
-    before, backend.fp32_precision = backend.fp32_precision, precision
-    try:
-        yield
-    finally:
-        backend.fp32_precision = before
+_SWITCH: Any = torch.backends.mkldnn.matmul  # type: ignore[attr-defined]
 
 
-@contextmanager
-def large_products() -> Iterator[None]:
+class _OfferBfloat16:
+    def __enter__(self) -> None:
+        self.before, _SWITCH.fp32_precision = _SWITCH.fp32_precision, "bf16"
+
+    def __exit__(self, *_: object) -> None:
+        _SWITCH.fp32_precision = self.before
+
+
+def large_products() -> AbstractContextManager[None]:
     """Sends products to oneDNN on AMD processors, where MKL leaves half of each AVX-512 unit idle.
 
     Allowing bfloat16 inside float32 products is torch's only switch for that. Without matrix units oneDNN
     declines the offer and stays in float32, which is checked first.
     """
-    if not _onednn_is_faster_and_exact():
-        yield
-        return
-    with _precision(torch.backends.mkldnn.matmul, "bf16"):  # type: ignore[attr-defined]
-        yield
+    return _OfferBfloat16() if _onednn_is_faster_and_exact() else nullcontext()
 
 
 @functools.cache
@@ -39,5 +34,5 @@ def _onednn_is_faster_and_exact() -> bool:
     if not ("AMD" in cpu.get("cpu_name", "") and cpu.get("avx512_f")):
         return False
     needs_every_bit = torch.full((256, 256), 1 + 2.0**-23, dtype=torch.float32)
-    with _precision(torch.backends.mkldnn.matmul, "bf16"), torch.autocast("cpu", enabled=False):  # type: ignore[attr-defined]
+    with _OfferBfloat16(), torch.autocast("cpu", enabled=False):
         return torch.equal(needs_every_bit @ torch.eye(256, dtype=torch.float32), needs_every_bit)

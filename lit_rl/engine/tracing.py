@@ -35,6 +35,8 @@ def compile_whole(function: Callable[..., Any], inputs: list[Tensor], threads: i
         "fallback_random": True,  # the same draws as an eager run, from the generator that checkpoints save
         "cpp_wrapper": on_cpu and not needs_python,  # on a GPU, a CUDA graph removes the Python instead
         "cpp.threads": threads,
+        "cpp.min_chunk_size": 4096,  # elements for each thread; fewer do not repay the threads' meeting
+        "cpp.enable_floating_point_contract_flag": "fast",  # fused multiply-adds, as BLAS uses
         "pattern_matcher": not on_cpu,  # it would undo our decompositions, and takes time
         "size_asserts": False,
         "cpp.vec_isa_ok": True,  # trying out each instruction set takes seconds, and no C++17 compiler fails
@@ -42,7 +44,10 @@ def compile_whole(function: Callable[..., Any], inputs: list[Tensor], threads: i
     with torch.no_grad():
         # Unlike `torch._inductor.compile`, this goes through the graph caches.
         artifact: Any = torch._inductor.standalone_compile(
-            graph, [*inputs, *state], dynamic_shapes="from_example_inputs", options={"config_patches": options}
+            graph,
+            [*inputs, *state],
+            dynamic_shapes="from_example_inputs",
+            options={"config_patches": options},
         )
     compiled = artifact._compiled_fn
     # Its outer wrapper only switches off Dynamo, which is not running, at a cost of microseconds a call.

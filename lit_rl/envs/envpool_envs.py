@@ -45,7 +45,8 @@ class EnvpoolEnvs:
                 spec.gymnasium_observation_space, spec.gymnasium_action_space, float_type, frames
             )
             self.obs_spaces = {SOLO: spec.gymnasium_observation_space}
-        self.first = first
+        self.first, self.ids = first, np.arange(count, dtype=np.int32)
+        self.action_type = spec.action_array_spec["action"].dtype
         self.pool: Any = None
         self.score, self.length = np.zeros(count), np.zeros(count, int)
 
@@ -70,7 +71,7 @@ class EnvpoolEnvs:
 
     def step(self, action: np.ndarray) -> Step:
         actions = self.spec.action.to_env(action)
-        raw_obs, reward, terminated, truncated, info = self.pool.step(actions)
+        raw_obs, reward, terminated, truncated, info = self._step(actions, self.ids)
         obs = next_obs = _stored(self.spec.obs, raw_obs)
         self.score += info["reward"] if self.is_atari else reward  # Atari's info is never clipped
         self.length += 1
@@ -81,10 +82,16 @@ class EnvpoolEnvs:
             game_over = truncated | (info["terminated"] > 0 if self.is_atari else terminated)
             episodes = [self._finish(env, info) for env in ended.tolist() if game_over[env]]
             # An ended env spends its next step on resetting. `reset` would restart a game with lives left.
-            first_obs = _stored(self.spec.obs, self.pool.step(actions[ended], ended)[0])
+            first_obs = _stored(self.spec.obs, self._step(actions[ended], self.ids[ended])[0])
             obs = optree.tree_map(np.copy, next_obs)
             optree.tree_map_(lambda leaf, first: leaf.__setitem__(ended, first), obs, first_obs)
         return Step(next_obs, reward, terminated, truncated, obs, episodes)
+
+    def _step(self, actions: np.ndarray, ids: np.ndarray) -> Any:
+        # Left to work out the players' ids, envpool takes longer than a small env's step.
+        return self.pool.step(
+            {"action": actions.astype(self.action_type), "env_id": ids, "players.env_id": ids}
+        )
 
     def _finish(self, env: int, info: dict[str, Any]) -> Episode:
         numbers = {
