@@ -47,7 +47,7 @@ def compare(recipe: str, folder: Path) -> str:
         eager.abandon()
     left = config["total_steps"] - (WARM_UP_TURNS + TURNS) * auto.turn_steps
     ours, theirs = (each.seconds + left / median(each.speeds[-TURNS:]) for each in (auto, eager))
-    return f"compiles for {auto.compile_seconds:.0f} s; {ours:,.0f} s against {theirs:,.0f} s: {theirs / ours:.2f}x"
+    return f"{ours:,.0f} s, {auto.compile_seconds:.0f} of them compiling, against {theirs:,.0f} s"
 
 
 if __name__ == "__main__":

@@ -13,7 +13,7 @@ RECIPES = ["ppo/cartpole", "dqn/cartpole", "td3/pendulum", "sac/apex_cartpole"]
 
 
 class Tenths(Callback):
-    """Prints the steady speed in each tenth of the run, and the memory of all its processes at the end of it."""
+    """Prints the steady speed in each tenth of the run, and its processes' memory at the end of each."""
 
     def __init__(self) -> None:
         self.steps, self.seconds, self.speeds, self.megabytes = 0, 0.0, [], []

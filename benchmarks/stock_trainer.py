@@ -4,8 +4,8 @@ import json
 import sys
 from pathlib import Path
 
-from lightning.pytorch import Trainer
 from contending import TakeTurns
+from lightning.pytorch import Trainer
 
 from lit_rl.cli.settings import FitCLI
 

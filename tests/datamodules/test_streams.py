@@ -102,3 +102,17 @@ def test_every_off_policy_algorithm_uses_n_steps_and_priorities(name):
 def test_a_replay_that_cannot_fit_is_refused_with_its_size():
     with pytest.raises(SetupError, match=r"1,000,000,000 transitions needs 7,3\d\d\.\d GB"):
         fit(ALGORITHMS["dqn"](), small_data("dqn", "Pong-v5", capacity=1e9))
+
+
+def test_a_burst_gives_whole_batches_of_their_own_draws_and_true_transitions():
+    batches = batches_of(module := ALGORITHMS["dqn"]())
+    fit(
+        module,
+        data := small_data("dqn", "Counter-v0", env_kwargs={"length": 50}, update_every=100, batch_size=512),
+    )
+    assert 1 < data._drawn_at_once < len(batches) == 100
+    assert len({tuple(batch.obs.flatten().tolist()) for batch in batches}) == 100
+    for batch in batches:
+        assert {len(field) for field in batch} == {512}
+        assert torch.equal(batch.next_obs, batch.obs + 1)
+        assert torch.equal(batch.terminated, batch.next_obs[:, 0] == 50)

@@ -194,3 +194,46 @@ def test_large_products_keep_float32_precision_and_leave_no_setting_behind():
         product = left @ right
     assert (product - left.double() @ right.double()).abs().max() < 1e-3  # bfloat16 would be off by 0.2
     assert torch.backends.mkldnn.matmul.fp32_precision == before
+
+
+def test_compiled_tanh_and_thin_products_keep_float32_precision():
+    def layer(values, weight):
+        return (values @ weight).tanh()
+
+    values, weight = torch.linspace(-20, 20, 64 * 3).view(64, 3), torch.linspace(-1, 1, 3 * 40).view(3, 40)
+    compiled = compile_whole(layer, [values, weight], threads=1)(values, weight)
+    assert (compiled - layer(values.double(), weight.double())).abs().max() < 5e-6
+
+
+def test_a_second_run_takes_its_graphs_from_the_cache(monkeypatch):
+    first, _ = train("dqn", True)
+    monkeypatch.setattr("torch._inductor.graph.GraphLowering.run", lambda *_: pytest.fail("compiled again"))
+    second, _ = train("dqn", True)
+    assert compiled_names(second) == compiled_names(first) == ROUTINES["dqn"]
+
+
+def test_auto_compiles_a_further_graph_for_fewer_calls_than_a_first(monkeypatch):
+    monkeypatch.setattr(accelerator, "OTHER_CALLS_TO_REPAY", 300)  # more than this run's actions
+    assert not compiled_names(train("dqn", "auto")[0])
+    monkeypatch.setattr(accelerator, "UPDATES_TO_REPAY", 20)
+    monkeypatch.setattr(accelerator, "FURTHER_GRAPH", 0.05)
+    assert compiled_names(train("dqn", "auto")[0]) == {"update", "_act"}
+
+
+def test_only_large_work_wakes_further_threads():
+    threads = {}
+
+    class Probe(nn.ReLU):
+        def forward(self, features):
+            threads[len(features)] = torch.get_num_threads()
+            return super().forward(features)
+
+    before = torch.get_num_threads()
+    torch.set_num_threads(2)
+    try:
+        module, _ = train(
+            "dqn", False, model={"network": partial(QNetwork, hidden=(300, 300), activation=Probe)}
+        )
+    finally:
+        torch.set_num_threads(before)
+    assert threads == {1: 1, 32: min(2, module.resources.cores)}
