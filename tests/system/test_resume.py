@@ -128,6 +128,7 @@ def test_twenty_kills_at_random_moments_lose_nothing():
         child.join()
         assert child.exitcode == -signal.SIGKILL
 
+    time.sleep(1)  # as a real start takes; event files of the same second are read in order of pid
     assert lit_rl(small("dqn/cartpole", "killed", **flags)) == 0
     assert_same_run("whole", "killed")
     events = EventAccumulator("killed", size_guidance={"scalars": 0}).Reload()

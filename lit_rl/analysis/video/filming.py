@@ -86,8 +86,8 @@ class Filming:
     def _watch_pool(self) -> float:
         pool = self.envs.pool
         self.render: Callable[[], Any] = lambda: pool.render()[0]
-        # A step that names its envs only resets them.
-        self.envs.pool = _Watched(pool, self._shoot, lambda action, *envs: not envs)
+        # A step that picks its envs only resets them.
+        self.envs.pool = _Watched(pool, self._shoot, lambda action: action["env_id"] is self.envs.ids)
         if self.envs.is_atari:
             return 60 / pool.config["frame_skip"]
         with suppress(Exception):  # envpool does not know its envs' rates, but Gymnasium's twin may
