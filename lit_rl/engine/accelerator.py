@@ -21,9 +21,9 @@ from lit_rl.errors import RunError, SetupError, notices
 
 CompileMode = Literal["auto"] | bool
 
-# Calls that repay a run's first graph, of about 12 s, by saving 1 ms an update or 0.1 ms an action.
+# Calls that repay a run's first graph, of about 12 s, by saving 1 ms an update or 0.15 ms an action.
 UPDATES_TO_REPAY = 12_000
-OTHER_CALLS_TO_REPAY = 120_000
+OTHER_CALLS_TO_REPAY = 75_000
 FURTHER_GRAPH = 1 / 3  # of that cost, once the compiler and its headers are loaded
 MOST_RECOMPILATIONS = 2
 
