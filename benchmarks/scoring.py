@@ -4,9 +4,12 @@ import time
 from collections.abc import Callable
 
 import gymnasium
+import mujoco
 import numpy as np
 
 TASK, EPISODES = "HalfCheetah-v5", 5
+
+mujoco.set_mju_user_warning(lambda message: None)  # of old syntax in Gymnasium's model, each time it is made
 
 
 def report(env_steps: int, act: Callable[[np.ndarray], np.ndarray]) -> None:
