@@ -152,7 +152,7 @@ class NPG(Algorithm):
             targets=target,
         )
         with self.engine.large_step():
-            return self.critic_optimizer.step(problem)["loss"]
+            return self.critic_optimizer.descend(problem)
 
     @accelerated
     def descend_critic(self, obs: Obs, target: Tensor) -> Tensor:

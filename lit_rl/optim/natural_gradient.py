@@ -80,7 +80,7 @@ class NaturalGradient(torch.optim.Optimizer):
             `accepted` (1 or 0), and the number of rejected sizes, `backtracks`.
         """
         proposal = self.propose(problem)
-        outcome = self._move(problem, proposal)
+        outcome = self._move(problem, proposal, measures=True)
         report = {
             "improvement": outcome.trial.improvement,
             "kl": outcome.trial.kl,
@@ -89,6 +89,12 @@ class NaturalGradient(torch.optim.Optimizer):
             "backtracks": outcome.backtracks,
         }
         return {"loss": proposal.loss} | {key: proposal.loss.new_tensor(x) for key, x in report.items()}
+
+    def descend(self, problem: Problem) -> Tensor:
+        """As `step`, but returns only the loss, which saves a pass where the step's size needs no trial."""
+        proposal = self.propose(problem)
+        self._move(problem, proposal, measures=self.step_size.needs_trials)
+        return proposal.loss
 
     @torch.enable_grad()
     def propose(self, problem: Problem) -> Proposal:
@@ -118,7 +124,7 @@ class NaturalGradient(torch.optim.Optimizer):
         return loss, {p: mean.add(p.detach(), alpha=decay) for p, mean in zip(local, means, strict=True)}
 
     @torch.no_grad()
-    def _move(self, problem: Problem, proposal: Proposal) -> Outcome:
+    def _move(self, problem: Problem, proposal: Proposal, measures: bool) -> Outcome:
         max_kl, weight_decay = (self.param_groups[0][key] for key in ("max_kl", "weight_decay"))
         slope = _dot(proposal.gradients, proposal.directions)
         if not 0 < slope < math.inf:
@@ -134,6 +140,8 @@ class NaturalGradient(torch.optim.Optimizer):
             return float(loss) + (weight_decay * _dot(current, current) if weight_decay else 0.0)
 
         def attempt(size: float) -> Trial:
+            if not measures:
+                return Outcome().trial
             place(size)
             distribution = problem.predict(problem.inputs)
             loss, kl = self.average(

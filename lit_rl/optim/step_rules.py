@@ -12,6 +12,8 @@ from lit_rl.functional.line_search import Outcome, Trial, backtracking_line_sear
 class StepRule(RemembersArguments, ABC):
     """Chooses a step's size, given the one that the curvature expects to move by `max_kl`."""
 
+    needs_trials = True  # the size depends on what `attempt` measures
+
     @abstractmethod
     def choose(
         self, attempt: Callable[[float], Trial], kl_sized: float, slope: float, max_kl: float
@@ -25,6 +27,8 @@ class CappedStep(StepRule):
     Args:
         cap: The largest multiple of the direction to step by. It acts as a learning rate.
     """
+
+    needs_trials = False
 
     def __init__(self, cap: float = 0.1) -> None:
         self.cap = positive("cap", cap)

@@ -396,3 +396,18 @@ def test_the_documented_example_learns() -> None:
     # An untrained policy's error is about 1, as is the variance of the critic's targets.
     assert (scope["policy"](obs).mean - obs[:, :2]).square().mean() < 0.2
     assert (scope["critic"](obs)[:, 0] - obs[:, 0]).square().mean() < 0.2
+
+
+@pytest.mark.parametrize(("rule", "passes_saved"), [(CappedStep(0.1), 1), (LineSearch(check_kl=True), 0)])
+def test_descend_takes_the_very_same_step_without_measuring_a_capped_one(rule, passes_saved):
+    def after(method):
+        torch.manual_seed(0)
+        policy, passes = Policy().double(), []
+        problem = surrogate(policy, rollout())
+        policy.register_forward_hook(lambda *_: passes.append(1))
+        result = getattr(NaturalGradient(policy, KFAC(), rule), method)(problem)
+        return result, parameters_to_vector(policy.parameters()), len(passes)
+
+    (report, stepped, passes), (loss, descended, fewer) = after("step"), after("descend")
+    assert report["accepted"] and torch.equal(descended, stepped) and loss == report["loss"]
+    assert passes - fewer == passes_saved
