@@ -1,6 +1,6 @@
 """Whole processes that start, evaluate, resume and export SAC on HalfCheetah: python benchmarks/chores.py
 
-Stable-Baselines3 does the same in chores_peer.py. The floor is a process that only imports Lightning.
+Stable-Baselines3 does the same in chores_peer.py. A third process only imports Lightning.
 """
 
 import subprocess
@@ -43,5 +43,5 @@ if __name__ == "__main__":
                 )
                 for repeat in range(REPEATS)
             ]
-            ours, theirs, floor = map(median, zip(*times, strict=True))
-            print(f"{chore}: {ours:.1f} s; Stable-Baselines3 {theirs:.1f} s; floor {floor:.1f} s", flush=True)
+            ours, theirs, bare = map(median, zip(*times, strict=True))
+            print(f"{chore}: {ours:.1f} s; Stable-Baselines3 {theirs:.1f} s; import {bare:.1f} s", flush=True)

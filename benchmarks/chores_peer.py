@@ -39,7 +39,8 @@ def main(chore: str, replay: int, envs: int, episodes: int) -> None:
     else:
         agent = SAC.load("peer")
         example = torch.zeros(2, *agent.observation_space.shape)
-        torch.onnx.export(Greedy(agent.actor).eval(), (example,), "peer.onnx", dynamic_shapes=[{0: "batch"}])
+        # The older exporter, which is quicker; the newer one cannot trace its distributions.
+        torch.onnx.export(Greedy(agent.actor).eval(), (example,), "peer.onnx", dynamo=False)
 
 
 if __name__ == "__main__":
