@@ -1,5 +1,6 @@
 """The memory of a full replay, and the pause and memory that saving it takes: python benchmarks/replay.py"""
 
+import ctypes
 import gc
 import resource
 import subprocess
@@ -14,13 +15,18 @@ from lightning.pytorch import Callback
 CASES = {"td3/mujoco": (1_000_000, 100), "dqn/atari": (100_000, 4)}  # transitions and envs
 
 
+def bytes_in_use() -> int:
+    gc.collect()
+    ctypes.CDLL(None).malloc_trim(0)  # the allocator keeps freed memory
+    return psutil.Process().memory_info().rss
+
+
 def bytes_freed_by_dropping(data) -> int:
     """The resident memory that a datamodule's replays hold."""
-    gc.collect()
-    before = psutil.Process().memory_info().rss
+    before = bytes_in_use()
     for buffer in data.buffers.values():
         vars(buffer).clear()
-    return before - psutil.Process().memory_info().rss
+    return before - bytes_in_use()
 
 
 class MeasureReplay(Callback):

@@ -91,7 +91,7 @@ class Buffer:
         last, reward = index, self.reward.take(index)
         discounts = np.full(len(index), discount, self.reward.dtype)
         if steps > 1:
-            span = np.array([last, *(last := self.successor.take(last) for _ in range(steps - 1))])
+            span = np.array([index] + [last := self.successor.take(last) for _ in range(steps - 1)])
             goes_on, powers = span[1:] != span[:-1], discount ** np.arange(steps)
             reward += (powers[1:, None] * goes_on * self.reward.take(span[1:])).sum(axis=0)
             discounts *= powers.take(goes_on.sum(axis=0))

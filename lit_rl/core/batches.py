@@ -48,9 +48,9 @@ class Trajectories(NamedTuple):
 
 def to_tensors(arrays: Any, device: torch.device) -> Any:
     """An array, or a nest of them, as tensors on the device. On a CPU they share the arrays' memory."""
-    if not isinstance(arrays, np.ndarray):
-        return optree.tree_map(lambda leaf: to_tensors(leaf, device), arrays)
-    return torch.from_numpy(arrays) if device == CPU else torch.from_numpy(arrays).to(device)
+    if isinstance(arrays, np.ndarray) and device == CPU:  # every step comes this way
+        return torch.from_numpy(arrays)
+    return optree.tree_map(lambda leaf: torch.from_numpy(leaf).to(device), arrays)
 
 
 def split_rows(batch: Any, size: int) -> list[Any]:

@@ -72,7 +72,7 @@ def _adam(decoupled: bool) -> Callable[..., Any]:
 
 
 def _tanh(values: Tensor) -> Any:
-    """Twice as quick as a CPU's own tanh, and within 2e-7 of it."""
+    """Quicker than a CPU's own tanh, and within 2e-7 of it."""
     is_cpu_float32 = values.device.type == "cpu" and values.dtype == torch.float32
     return 2 * (2 * values).sigmoid() - 1 if is_cpu_float32 else NotImplemented
 
