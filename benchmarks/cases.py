@@ -1,4 +1,4 @@
-"""What speed.py races: the bundled recipes, and then tasks and sizes that nothing was tuned to."""
+"""What speed.py races: the bundled recipes, and then other tasks and sizes."""
 
 from dataclasses import dataclass
 
@@ -52,7 +52,7 @@ RECIPES = {
         Case("npg/hessian_free", 10_000, (CONTRIB,)),
     ]
 }
-UNTUNED = {
+OTHERS = {
     "ppo-pendulum": Case("ppo/mujoco", 2048, env_id="Pendulum-v1"),
     "ppo-hopper": Case("ppo/mujoco", 2048, env_id="Hopper-v5", envs=16, flags=rollouts(128, 256) + GYMNASIUM),
     "ppo-humanoid": Case(
@@ -84,4 +84,4 @@ UNTUNED = {
         flags="--data.rollout_steps=256",
     ),
 }
-CASES = RECIPES | UNTUNED
+CASES = RECIPES | OTHERS

@@ -4,14 +4,13 @@ Both start with the recipe's own budget and train in turns. The steps that are l
 speed. Where `auto` compiles nothing, the two are the same run.
 """
 
-import json
 import sys
 import tempfile
 from pathlib import Path
 from statistics import median
 
 from speed import resolve
-from turns import Contender, describe_machine
+from turns import Contender, describe_machine, taking_turns
 
 from lit_rl.cli.recipes import bundled
 
@@ -26,8 +25,7 @@ def contender(recipe: str, mode: str, data: dict) -> Contender:
     else:  # the warm-up is the same in both, so it is cut short
         steps = TURN_STEPS.get(recipe, 200)
         flags += ["--data.random_steps=0", "--data.learning_starts=0"]
-    turns = json.dumps({"class_path": "contending.TakeTurns", "init_args": {"turn_steps": steps}})
-    return Contender(mode, ["-m", "lit_rl", "fit", *flags, f"--trainer.callbacks+={turns}"], steps)
+    return Contender(mode, ["-m", "lit_rl", "fit", *flags, taking_turns(steps)], steps)
 
 
 def compare(recipe: str, folder: Path) -> str:

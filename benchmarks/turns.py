@@ -90,11 +90,16 @@ class Contender:
         )
 
 
+def taking_turns(turn_steps: int) -> str:
+    """The flag that makes `lit-rl fit` take turns."""
+    callback = {"class_path": "contending.TakeTurns", "init_args": {"turn_steps": turn_steps}}
+    return f"--trainer.callbacks+={json.dumps(callback)}"
+
+
 def lit_rl_contender(name: str, arguments: list[str], turn_steps: int, turns: int, **more) -> Contender:
     """The real command, with its default loggers and callbacks; evaluation is no part of steady speed."""
-    callback = {"class_path": "contending.TakeTurns", "init_args": {"turn_steps": turn_steps}}
     fixed = [f"--total_steps={turn_steps * (WARM_UP_TURNS + turns)}", "--eval_episodes=0"]
-    command = ["-m", "lit_rl", "fit", *arguments, *fixed, f"--trainer.callbacks+={json.dumps(callback)}"]
+    command = ["-m", "lit_rl", "fit", *arguments, *fixed, taking_turns(turn_steps)]
     return Contender(name, command, turn_steps, **more)
 
 

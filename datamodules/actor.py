@@ -11,7 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from lit_rl.core import Envs, EnvSpec, Episode
-from lit_rl.core.batches import to_tensors
+from lit_rl.core.batches import CPU, to_tensors
 from lit_rl.datamodules.player import Player
 
 
@@ -89,7 +89,7 @@ class Actor(Player):
                 if step < order.random_steps:
                     action = self.envs.spec.random_actions(random, self.obs, self.envs.count)
                 else:
-                    action = self.policy.explore(to_tensors(self.obs, torch.device("cpu")))[0].numpy()
+                    action = self.policy.explore(to_tensors(self.obs, CPU))[0].numpy()
                 (arrivals,), ended = self.play(action)
                 arrays: Any = arrivals[2:8]
                 optree.tree_map_(np.copyto, row, arrays)

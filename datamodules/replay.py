@@ -21,7 +21,7 @@ from lit_rl.core import (
     positive,
     whole,
 )
-from lit_rl.core.batches import split_rows, to_tensors
+from lit_rl.core.batches import split_rows
 from lit_rl.datamodules.actor_pool import ActorPool, Actors
 from lit_rl.datamodules.base import EnvDataModule
 from lit_rl.datamodules.buffer import Buffer
@@ -212,11 +212,11 @@ class ReplayDataModule(EnvDataModule):
             yield from split_rows(batches, self.batch_size) if count > 1 else [batches]
 
     def _sample(self, rows: int) -> Any:
-        batches, self._drawn, device = {}, {}, self.resources.device
+        batches, self._drawn = {}, {}
         for group, buffer in self._ready.items():
             self._drawn[group], weight = buffer.draw(self.random, rows, self.clock.progress)
             fields = buffer.gather(self._drawn[group], self.n_step, self.link.groups[group].discount)
-            batches[group] = Transitions._make([to_tensors(field, device) for field in (*fields, weight)])
+            batches[group] = Transitions._make([self.to_tensors(field) for field in (*fields, weight)])
         return batches.get(SOLO, batches)
 
     def _prioritise(self, td_error: Any) -> None:
