@@ -238,8 +238,7 @@ def test_a_resumed_run_keeps_its_wandb_id_and_energy():
     ]
     for more in (callback("Signal", at=100), []):
         lit_rl(arguments + more)
-    assert {path.name.rpartition("-")[2] for path in Path().rglob("offline-run-*")} == {
-        Path("run/wandb_id").read_text()
-    }
+    records = [path.name for path in Path("run/wandb").glob("offline-run-*/*.wandb")]
+    assert records == [f"run-{Path('run/wandb_id').read_text()}.wandb"] * 2
     assert summary()["energy_kwh"] == 2
     assert [row["carbon/energy_kwh"] for row in rows()] == [1] * 6 + [2] * 6
