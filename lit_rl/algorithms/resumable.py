@@ -78,7 +78,7 @@ class Resumable(LightningModule):
             "clock": self.clock.state_dict(),
             "seed": self.seeds.run,
             "world_size": self.resources.world_size,
-            "routines": self.engine.accelerator.state_dict(),
+            "routines": self.engine.accelerator.routines.state_dict(),
         }
         checkpoint["rank_state"] = {
             "random": random_state(self.engine.device),
@@ -96,7 +96,7 @@ class Resumable(LightningModule):
             raise SetupError(f"The checkpoint's networks do not fit these settings: see {different[0]}.")
         self.clock.load_state_dict(run["clock"])
         self.seeds = replace(self.seeds, run=run["seed"])
-        self.engine.accelerator.load_state_dict(run["routines"])
+        self.engine.accelerator.routines.load_state_dict(run["routines"])
         # A single file holds the state of rank 0 only, which would make all ranks its clones.
         has_own_state = "rank_files" in checkpoint or run["world_size"] == self.resources.world_size == 1
         self._saved = {

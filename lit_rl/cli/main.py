@@ -24,7 +24,7 @@ def main(arguments: list[str] | None = None) -> None:
     if os.getcwd() not in sys.path:
         sys.path.append(os.getcwd())
     # By default an idle OpenMP thread spins for milliseconds, on a core that envs or another run could use.
-    os.environ.setdefault("GOMP_SPINCOUNT", "30000")
+    os.environ.setdefault("GOMP_SPINCOUNT", "4000")
     try:
         with quick_imports():
             command = importlib.import_module(f"lit_rl.cli.{_command(arguments[:1])}")

@@ -1,11 +1,9 @@
-"""Decides, for each accelerated function, whether it runs eagerly or compiled, and runs it."""
+"""Runs each accelerated function, eagerly or compiled."""
 
-import os
 import shutil
 import time
 from collections.abc import Callable
 from contextlib import nullcontext
-from dataclasses import dataclass
 from typing import Any, Literal
 
 import optree
@@ -15,28 +13,14 @@ from torch.optim import Optimizer
 
 from lit_rl.core import Clock
 from lit_rl.engine.cuda_graphs import CudaGraphed
-from lit_rl.engine.products import LARGE_PRODUCT, large_products
+from lit_rl.engine.products import cpp_compiler, generating_is_faster, large_products
 from lit_rl.engine.ranks import Ranks
+from lit_rl.engine.routines import Key, Routines
 from lit_rl.errors import RunError, SetupError, notices
 
 CompileMode = Literal["auto"] | bool
 
-# Calls that repay a run's first graph, of about 12 s, by saving 1 ms an update or 0.15 ms an action.
-UPDATES_TO_REPAY = 12_000
-OTHER_CALLS_TO_REPAY = 75_000
-FURTHER_GRAPH = 1 / 3  # of that cost, once the compiler and its headers are loaded
 MOST_RECOMPILATIONS = 2
-
-
-@dataclass
-class Routine:
-    """One function at one set of input types and shapes. All of this is saved, so resuming rounds alike."""
-
-    calls: int = 0
-    calls_before_cycle: int = 0
-    learns: bool = False
-    is_large: bool = False
-    compile: bool = False
 
 
 class Accelerator:
@@ -53,17 +37,16 @@ class Accelerator:
         self.module, self.mode, self.clock, self.precision = module, mode, clock, precision
         self.speaks, self.threads = ranks.rank == 0, min(torch.get_num_threads(), ranks.cores)
         self.optimizers: list[Optimizer] = []
-        self.routines: dict[tuple[Any, ...], Routine] = {}
-        self.compiled: dict[tuple[Any, ...], Callable[..., Any]] = {}
+        may_generate = mode is not False and ranks.device.type == "cpu" and generating_is_faster()
+        self.routines = Routines(module, forced=mode is True, may_generate=may_generate)
+        self.compiled: dict[Key, Callable[..., Any]] = {}
         self.minimized = False
-        self.largest_weight = max(weight.shape[-2:].numel() for weight in module.parameters())
-        self.convolves = any(isinstance(layer, nn.Conv2d) for layer in module.modules())
         self._assumptions: Any = None
         self._recompilations = 0
         self._said: set[str] = set()
         self._threads_before = torch.get_num_threads()
         self.choose_threads()
-        if mode is not False and not (shutil.which(compiler := os.environ.get("CXX", "g++"))):
+        if mode is not False and not shutil.which(compiler := cpp_compiler()):
             if mode is True:
                 raise SetupError(f"Compiling needs a C++ compiler, and {compiler} was not found.")
             self._stay_eager("no C++ compiler was found")
@@ -72,7 +55,7 @@ class Accelerator:
         inputs: list[Tensor]
         inputs, structure = optree.tree_flatten(arguments)  # type: ignore[arg-type]
         key = (name, *[(str(tensor.dtype), *tensor.shape) for tensor in inputs])
-        routine = self.routines.get(key) or self._new_routine(key)
+        routine = self.routines[key]
         routine.calls += 1
         # Woken for a small action, further threads would spin on the cores that the envs need next.
         self._use_threads(routine.is_large)
@@ -107,14 +90,11 @@ class Accelerator:
         self._assumptions = assumptions
 
     def end_cycle(self, cycle_steps: int) -> None:
-        """Marks for compilation the routines that the rest of the budget will call often enough."""
-        cycles_left = (self.clock.total_steps - self.clock.env_steps) / max(cycle_steps, 1)
-        cost = FURTHER_GRAPH if any(routine.compile for routine in self.routines.values()) else 1
-        for routine in self.routines.values():
-            calls_left = (routine.calls - routine.calls_before_cycle) * cycles_left
-            routine.calls_before_cycle = routine.calls
-            to_repay = UPDATES_TO_REPAY if routine.learns else OTHER_CALLS_TO_REPAY
-            routine.compile |= calls_left >= cost * to_repay
+        generated = {key for key in self.compiled if self.routines[key].generate_products}
+        self.routines.plan((self.clock.total_steps - self.clock.env_steps) / max(cycle_steps, 1))
+        for key in self.compiled.keys() - generated:
+            if self.routines[key].generate_products:  # as a resumed run would from here on
+                del self.compiled[key]
         self.choose_threads()
         learning = [routine for routine in self.routines.values() if routine.learns]
         if self.mode == "auto" and learning and not any(routine.compile for routine in learning):
@@ -122,15 +102,6 @@ class Accelerator:
 
     def close(self) -> None:
         torch.set_num_threads(self._threads_before)
-
-    def state_dict(self) -> dict[tuple[Any, ...], dict[str, Any]]:
-        return {key: dict(vars(routine)) for key, routine in self.routines.items()}
-
-    def load_state_dict(self, state: dict[tuple[Any, ...], dict[str, Any]]) -> None:
-        self.routines = {key: Routine(**routine) for key, routine in state.items()}
-        for key, routine in self.routines.items():
-            routine.compile |= self._is_forced(key)
-        self.choose_threads()
 
     def choose_threads(self) -> None:
         """One, until an update is large: threads that meet after each tiny step stall on a busy machine."""
@@ -140,25 +111,14 @@ class Accelerator:
         if (wanted := self.threads if is_large else 1) != torch.get_num_threads():
             torch.set_num_threads(wanted)
 
-    def _new_routine(self, key: tuple[Any, ...]) -> Routine:
-        rows = key[1][1] if len(key) > 1 and len(key[1]) > 1 else 0  # of the first input
-        routine = self.routines[key] = Routine(
-            is_large=rows > 1 and (self.convolves or rows * self.largest_weight > LARGE_PRODUCT)
-        )
-        routine.compile = self._is_forced(key)
-        return routine
-
-    def _is_forced(self, key: tuple[Any, ...]) -> bool:
-        """`true` compiles each function at its first shapes, but not for, say, a short last rollout."""
-        return self.mode is True and key == next(known for known in self.routines if known[0] == key[0])
-
-    def _compile(self, key: tuple[Any, ...], function: Callable[..., Any], inputs: list[Tensor]) -> None:
+    def _compile(self, key: Key, function: Callable[..., Any], inputs: list[Tensor]) -> None:
         started = time.perf_counter()
         from lit_rl.engine.tracing import compile_whole
 
         try:
-            threads = self.threads if self.routines[key].is_large else 1
-            compiled = compile_whole(self.precision()(function), inputs, threads)
+            routine = self.routines[key]
+            threads = self.threads if routine.is_large else 1
+            compiled = compile_whole(self.precision()(function), inputs, threads, routine.generate_products)
             self.compiled[key] = CudaGraphed(compiled) if inputs[0].is_cuda else compiled
         except Exception as error:
             first_line = str(error).strip().partition("\n")[0]

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import torch
@@ -9,23 +10,45 @@ from torch import Tensor
 
 aten = torch.ops.aten
 
-THIN_SIDE, THIN_PRODUCT = 8, 2**16  # the second in multiply-adds
+THIN_SIDE = 8
+THIN_PRODUCT, THIN_IF_GENERATING = 2**16, 2**12  # multiply-adds
+
+Product = Callable[[Tensor, Tensor], Any]
 
 
-def _thin_product(left: Tensor, right: Tensor) -> Any:
-    """A product with a side of 1, or a small one with a short side, does not repay a call to BLAS."""
-    shortest = min(*left.shape[-2:], right.shape[-1])
-    is_thin = shortest == 1 or (shortest <= THIN_SIDE and left.numel() * right.shape[-1] <= THIN_PRODUCT)
-    if not is_thin or left.device.type != "cpu" or left.element_size() < 4:
+def decompositions(generate: Product | None = None) -> dict[Any, Callable[..., Any]]:
+    """`generate`, if given, takes the float32 products that would go to a library."""
+    product = partial(_product, generate)
+    return {
+        aten.mm.default: product,
+        aten.bmm.default: product,
+        aten.addmm.default: partial(_product_and_bias, product),
+        aten.baddbmm.default: partial(_product_and_bias, product),
+        aten.tanh.default: _tanh,
+        aten._foreach_norm.Scalar: _norms,
+        aten._fused_adam_.tensor_lr: _adam(decoupled=False),
+        aten._fused_adamw_.tensor_lr: _adam(decoupled=True),
+    }
+
+
+def _product(generate: Product | None, left: Tensor, right: Tensor) -> Any:
+    """A product with a side of 1, or a small one with a short side, does not repay a call to a kernel."""
+    if left.device.type != "cpu" or left.element_size() < 4:
         return NotImplemented
-    return (left.unsqueeze(-1) * right.unsqueeze(-3)).sum(dim=-2)
+    generate = generate if left.dtype == torch.float32 else None
+    shortest, work = min(*left.shape[-2:], right.shape[-1]), left.numel() * right.shape[-1]
+    if shortest == 1 or (
+        shortest <= THIN_SIDE and work <= (THIN_IF_GENERATING if generate else THIN_PRODUCT)
+    ):
+        return (left.unsqueeze(-1) * right.unsqueeze(-3)).sum(dim=-2)
+    return generate(left, right) if generate else NotImplemented
 
 
-def _product_and_bias(bias: Tensor, left: Tensor, right: Tensor, **factors: float) -> Any:
+def _product_and_bias(multiply: Product, bias: Tensor, left: Tensor, right: Tensor, **factors: float) -> Any:
     """On a CPU the stock form first copies the bias into every row; alone, it fuses with the activation."""
     if factors or left.device.type != "cpu" or left.element_size() < 4:
         return NotImplemented
-    product = _thin_product(left, right)
+    product = multiply(left, right)
     if product is NotImplemented:
         product = torch.mm(left, right) if left.ndim == 2 else torch.bmm(left, right)
     return product + bias
@@ -79,15 +102,3 @@ def _tanh(values: Tensor) -> Any:
 
 def _norms(tensors: list[Tensor], order: float = 2, dtype: torch.dtype | None = None) -> list[Tensor]:
     return [torch.linalg.vector_norm(tensor, order, dtype=dtype) for tensor in tensors]
-
-
-DECOMPOSITIONS: dict[Any, Callable[..., Any]] = {
-    aten.mm.default: _thin_product,
-    aten.bmm.default: _thin_product,
-    aten.addmm.default: _product_and_bias,
-    aten.baddbmm.default: _product_and_bias,
-    aten.tanh.default: _tanh,
-    aten._foreach_norm.Scalar: _norms,
-    aten._fused_adam_.tensor_lr: _adam(decoupled=False),
-    aten._fused_adamw_.tensor_lr: _adam(decoupled=True),
-}

@@ -1,7 +1,10 @@
 """Chooses the library that multiplies float32 matrices."""
 
 import functools
+import os
+import re
 from contextlib import AbstractContextManager, nullcontext
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -28,10 +31,24 @@ def large_products() -> AbstractContextManager[None]:
     return _OfferBfloat16() if _onednn_is_faster_and_exact() else nullcontext()
 
 
+def generating_is_faster() -> bool:
+    """Whether generated kernels are known to beat the libraries with this processor, compiler and torch."""
+    is_gcc = re.search(r"\bg\+\+", Path(cpp_compiler()).name) is not None
+    return is_gcc and _is_amd_with_avx512() and torch.__version__ >= "2.13"
+
+
+def cpp_compiler() -> str:
+    return os.environ.get("CXX", "g++")
+
+
+def _is_amd_with_avx512() -> bool:
+    cpu: dict[str, Any] = getattr(torch.cpu, "get_capabilities", dict)()
+    return "AMD" in cpu.get("cpu_name", "") and bool(cpu.get("avx512_f"))
+
+
 @functools.cache
 def _onednn_is_faster_and_exact() -> bool:
-    cpu: dict[str, Any] = getattr(torch.cpu, "get_capabilities", dict)()
-    if not ("AMD" in cpu.get("cpu_name", "") and cpu.get("avx512_f")):
+    if not _is_amd_with_avx512():
         return False
     needs_every_bit = torch.full((256, 256), 1 + 2.0**-23, dtype=torch.float32)
     with _OfferBfloat16(), torch.autocast("cpu", enabled=False):

@@ -8,10 +8,12 @@ import torch
 from torch import Tensor, fx
 from torch.fx.experimental.proxy_tensor import make_fx
 
-from lit_rl.engine.decompositions import DECOMPOSITIONS
+from lit_rl.engine.decompositions import decompositions
 
 
-def compile_whole(function: Callable[..., Any], inputs: list[Tensor], threads: int) -> Callable[..., Any]:
+def compile_whole(
+    function: Callable[..., Any], inputs: list[Tensor], threads: int, generate_products: bool = False
+) -> Callable[..., Any]:
     """Compiles `function(*inputs)` for these shapes, without running it.
 
     Every other tensor that it touches, such as weights and optimizer state, becomes a hidden input: the
@@ -26,7 +28,12 @@ def compile_whole(function: Callable[..., Any], inputs: list[Tensor], threads: i
         outputs, structure = optree.tree_flatten(function(*inputs))
         return outputs
 
-    trace = make_fx(flattened, DECOMPOSITIONS, tracing_mode="fake", _allow_non_fake_inputs=True)
+    table, product_options = decompositions(), {}
+    if generate_products:
+        from lit_rl.engine.generated_products import OPTIONS, generated_product
+
+        table, product_options = decompositions(generated_product), OPTIONS
+    trace = make_fx(flattened, table, tracing_mode="fake", _allow_non_fake_inputs=True)
     graph, state = _lift_state(trace(*inputs))
     on_cpu = inputs[0].device.type == "cpu"
     # Loss scaling and unusual optimizer settings stay calls that only the Python wrapper can make.
@@ -40,6 +47,7 @@ def compile_whole(function: Callable[..., Any], inputs: list[Tensor], threads: i
         "pattern_matcher": not on_cpu,  # it would undo our decompositions, and takes time
         "size_asserts": False,
         "cpp.vec_isa_ok": True,  # trying out each instruction set takes seconds, and no C++17 compiler fails
+        **product_options,
     }
     with torch.no_grad():
         # Unlike `torch._inductor.compile`, this goes through the graph caches.

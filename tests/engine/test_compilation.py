@@ -7,7 +7,7 @@ from lightning.pytorch.plugins.precision import MixedPrecision
 from torch import nn
 
 from lit_rl.datamodules import Prioritised
-from lit_rl.engine import accelerator, products
+from lit_rl.engine import products, routines
 from lit_rl.engine.tracing import compile_whole
 from lit_rl.errors import RunError, SetupError
 from lit_rl.networks import QNetwork
@@ -127,7 +127,7 @@ def test_what_cannot_be_compiled_is_an_error_when_forced_and_one_line_under_auto
     model = {"network": partial(Branching, hidden=(4,))}
     with pytest.raises(RunError, match="`_act` could not be compiled"):
         train("dqn", True, model=model)
-    monkeypatch.setattr(accelerator, "UPDATES_TO_REPAY", 20)
+    monkeypatch.setattr(routines, "UPDATES_TO_REPAY", 20)
     module, _ = train("dqn", "auto", model=model)
     assert module.clock.finished
     assert len(notices(caplog)) == 1
@@ -213,10 +213,10 @@ def test_a_second_run_takes_its_graphs_from_the_cache(monkeypatch):
 
 
 def test_auto_compiles_a_further_graph_for_fewer_calls_than_a_first(monkeypatch):
-    monkeypatch.setattr(accelerator, "OTHER_CALLS_TO_REPAY", 300)  # more than this run's actions
+    monkeypatch.setattr(routines, "OTHER_CALLS_TO_REPAY", 300)  # more than this run's actions
     assert not compiled_names(train("dqn", "auto")[0])
-    monkeypatch.setattr(accelerator, "UPDATES_TO_REPAY", 20)
-    monkeypatch.setattr(accelerator, "FURTHER_GRAPH", 0.05)
+    monkeypatch.setattr(routines, "UPDATES_TO_REPAY", 20)
+    monkeypatch.setattr(routines, "FURTHER_GRAPH", 0.05)
     assert compiled_names(train("dqn", "auto")[0]) == {"update", "_act"}
 
 
