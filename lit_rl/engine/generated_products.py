@@ -69,19 +69,12 @@ _kernel.register_fake(torch.bmm)
 @register_lowering(torch.ops.lit_rl.product.default)
 def _write_kernel(left: Any, right: Any) -> Any:
     shape = [*left.get_size()[:2], right.get_size()[2]]
-    left = _contiguous(left)
-    right = _contiguous(right, apart_from=left.get_name())
+    inputs = [
+        ir.ExternKernel.realize_input(ir.ExternKernel.require_contiguous(each)) for each in (left, right)
+    ]
     kernels: list[Any] = []
-    _Template.add_choices(kernels, ir.FixedLayout(left.get_device(), left.get_dtype(), shape), [left, right])
+    _Template.add_choices(kernels, ir.FixedLayout(left.get_device(), left.get_dtype(), shape), inputs)
     return kernels[0].output_node()
-
-
-def _contiguous(matrices: Any, apart_from: str | None = None) -> Any:
-    """The template mistakes a view that starts inside a buffer, and two views of one buffer."""
-    matrices = ir.ExternKernel.realize_input(ir.ExternKernel.require_contiguous(matrices))
-    if matrices.get_layout().offset != 0 or matrices.get_name() == apart_from:
-        return _contiguous(ir.ExternKernel.copy_input(matrices))
-    return matrices
 
 
 class _Template(CppBmmTemplate):

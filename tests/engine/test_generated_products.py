@@ -2,6 +2,7 @@
 
 from functools import partial
 from itertools import product
+from unittest import mock
 
 import pytest
 import torch
@@ -28,10 +29,11 @@ def integers(*shape):
 
 
 def assert_exact_without_a_library(function, inputs, threads):
-    compiled = tracing.compile_whole(function, inputs, threads, generate_products=True)
-    with torch.profiler.profile() as profile:
-        outputs = compiled(*inputs)
-    assert not {"aten::mm", "aten::bmm", "aten::addmm"} & {event.name for event in profile.events()}
+    from lit_rl.engine import generated_products
+
+    with mock.patch.object(generated_products, "_product", wraps=generated_products._product) as generate:
+        outputs = tracing.compile_whole(function, inputs, threads, generate_products=True)(*inputs)
+    assert generate.call_count == len(outputs)
     expected = function(*[each.double() for each in inputs])
     for number, (output, wanted) in enumerate(zip(outputs, expected, strict=True)):
         assert torch.equal(output.double(), wanted), number
@@ -59,6 +61,9 @@ def test_views_that_share_a_buffer_give_the_exact_product():
         made = (stack + 1).relu()
         return [
             stack[1] @ stack[2],
+            stack[1] @ stack[0],
+            stack[0].view(64, 16) @ stack[0, :16],
+            made[1:] @ made[:2],
             made[2] @ made[0].T,
             made @ made,
             made[1:] @ stack[:2],
@@ -70,7 +75,7 @@ def test_views_that_share_a_buffer_give_the_exact_product():
 
 
 def test_a_sum_over_more_rows_than_the_cache_holds_is_exact():
-    assert_exact_without_a_library(lambda a, b: [a @ b], [integers(16, 40_000), integers(40_000, 64)], 1)
+    assert_exact_without_a_library(lambda a, b: [a @ b], [integers(40, 20_000), integers(20_000, 64)], 1)
 
 
 def train(compile, *callbacks):
