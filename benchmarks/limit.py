@@ -8,12 +8,11 @@ import sys
 from collections.abc import Callable
 from itertools import cycle
 
-import envpool
 import gymnasium
 import numpy as np
 import torch
 from lightning.pytorch import Callback, Trainer
-from pools import stepper
+from pools import make_pool, stepper
 from stock_trainer import build
 from torch.utils.flop_counter import FlopCounterMode
 from turns import end_turn
@@ -58,7 +57,7 @@ def operations_per_step(config: dict) -> float:
 def bare_envs(data: dict) -> Callable[[], object]:
     """Steps all envs once, with random actions that were drawn beforehand."""
     if data["backend"] == "envpool":
-        pool = envpool.make_gymnasium(data["env_id"], num_envs=data["num_envs"])
+        pool = make_pool(data["env_id"], data["num_envs"])
         pool.reset()
         space, step = pool.action_space, stepper(pool)
     else:

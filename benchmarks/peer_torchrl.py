@@ -5,9 +5,8 @@ import sys
 from itertools import count
 from pkgutil import resolve_name
 
-import envpool
 import torch
-from pools import stepper
+from pools import make_pool, stepper
 from tensordict import TensorDict
 from tensordict.nn import AddStateIndependentNormalScale, NormalParamExtractor
 from tensordict.nn import TensorDictModule as Keyed
@@ -26,7 +25,7 @@ class PoolEnv(envs.EnvBase):
 
     def __init__(self, single: envs.GymEnv, size: int) -> None:
         super().__init__(batch_size=[size])
-        self.pool = envpool.make_gymnasium(single.env_name, num_envs=size)
+        self.pool = make_pool(single.env_name, size)
         self.step_pool = stepper(self.pool)
         for name in ("observation_spec", "action_spec", "reward_spec", "full_done_spec"):
             spec = getattr(single, name)

@@ -4,11 +4,10 @@ import importlib
 import json
 import sys
 
-import envpool
 import numpy as np
 import optree
 from gymnasium.spaces import Dict
-from pools import stepper
+from pools import make_pool, stepper
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.noise import NormalActionNoise
 from stable_baselines3.common.vec_env import VecEnv, VecMonitor, VecNormalize
@@ -20,7 +19,7 @@ class PoolEnv(VecEnv):
 
     def __init__(self, data: dict) -> None:
         atari = {"episodic_life": True, "reward_clip": data["clip_rewards"]} if data["episodic_life"] else {}
-        self.pool = envpool.make_gymnasium(data["env_id"], num_envs=data["num_envs"], **atari)
+        self.pool = make_pool(data["env_id"], data["num_envs"], **atari)
         self.step_pool = stepper(self.pool)
         super().__init__(data["num_envs"], self.pool.observation_space, self.pool.action_space)
 

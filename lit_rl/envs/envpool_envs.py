@@ -1,5 +1,6 @@
 """Envs stepped by envpool's C++ threads."""
 
+import os
 import warnings
 from typing import Any
 
@@ -65,7 +66,7 @@ class EnvpoolEnvs:
                 num_envs=self.count,
                 num_threads=self.threads,
                 seed=[seed % 2**31 for seed in seeds],
-                **self.settings,
+                **{"thread_affinity_offset": _first_pinned_core(self.threads)} | self.settings,
             )
             return _stored(self.spec.obs, self.pool.reset()[0])
 
@@ -111,6 +112,17 @@ class EnvpoolEnvs:
 
     def close(self) -> None:
         self.pool = None  # its threads end only when it is dropped
+
+
+def _first_pinned_core(threads: int) -> int:
+    """Where envpool starts to pin a thread to each core, or -1 for no pinning.
+
+    Linux wakes threads that work only briefly on one core, where they take turns. But with fewer threads than
+    cores, separate runs would all crowd onto the first ones.
+    """
+    cores = sorted(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else [-1]
+    fits = cores == list(range(cores[0], cores[0] + threads)) and cores[-1] < (os.cpu_count() or 0)
+    return cores[0] if fits else -1
 
 
 def _stored(spec: ObsSpec, obs: Any) -> Any:

@@ -47,6 +47,24 @@ def test_envpools_reset_step_is_never_seen():
     assert np.abs(played[2][1].obs).max() < 0.05  # the next episode's first
 
 
+@pytest.mark.parametrize(
+    ("cores", "settings", "first"),
+    [
+        ({0, 1}, {}, 0),
+        ({0, 1}, {"thread_affinity_offset": -1}, -1),
+        ({0, 1, 2}, {}, -1),
+        ({0, 2}, {}, -1),
+        ({0}, {}, -1),
+    ],
+)
+def test_envpools_threads_are_pinned_only_when_each_core_gets_one(monkeypatch, cores, settings, first):
+    monkeypatch.setattr("os.sched_getaffinity", lambda _: cores, raising=False)
+    monkeypatch.setattr("os.cpu_count", lambda: 4)
+    with closing(EnvSource("CartPole-v1", "envpool", settings).make(2, threads=2)) as envs:
+        envs.reset([1, 2])
+        assert envs.pool.config["thread_affinity_offset"] == first
+
+
 def test_atari_reports_whole_games_with_raw_scores_while_lives_end_episodes():
     played = play(
         EnvSource("SpaceInvaders-v5", episodic_life=True, env_kwargs={"reward_clip": True}), 900, action=1
