@@ -7,11 +7,13 @@ import numpy as np
 
 
 def make_pool(env_id: str, count: int, **settings):
-    """Given enough envs, each core has one thread pinned to it, as in lit_rl."""
+    """As in lit_rl: one thread for the tiniest envs, and otherwise, given enough, one pinned to each core."""
     cores = sorted(os.sched_getaffinity(0))
-    if count >= len(cores) == cores[-1] - cores[0] + 1:
+    is_tiny = envpool.registration.registry.specs[env_id][0] == "envpool.classic_control"
+    threads = 1 if is_tiny else min(count, len(cores))
+    if cores == list(range(cores[0], cores[0] + threads)):
         settings["thread_affinity_offset"] = cores[0]
-    return envpool.make_gymnasium(env_id, num_envs=count, num_threads=min(count, len(cores)), **settings)
+    return envpool.make_gymnasium(env_id, num_envs=count, num_threads=threads, **settings)
 
 
 def stepper(pool):

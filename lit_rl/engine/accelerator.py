@@ -57,8 +57,7 @@ class Accelerator:
         key = (name, *[(str(tensor.dtype), *tensor.shape) for tensor in inputs])
         routine = self.routines[key]
         routine.calls += 1
-        # Woken for a small action, further threads would spin on the cores that the envs need next.
-        self._use_threads(routine.is_large)
+        self._use_threads(self.routines.uses_threads(key))
         with large_products() if routine.is_large else nullcontext():
             if routine.compile and routine.calls > 1 and self.mode is not False and inputs:
                 inputs = [tensor.contiguous() for tensor in inputs]
@@ -116,9 +115,9 @@ class Accelerator:
         from lit_rl.engine.tracing import compile_whole
 
         try:
-            routine = self.routines[key]
-            threads = self.threads if routine.is_large else 1
-            compiled = compile_whole(self.precision()(function), inputs, threads, routine.generate_products)
+            threads = self.threads if self.routines.uses_threads(key) else 1
+            generate = self.routines[key].generate_products
+            compiled = compile_whole(self.precision()(function), inputs, threads, generate)
             self.compiled[key] = CudaGraphed(compiled) if inputs[0].is_cuda else compiled
         except Exception as error:
             first_line = str(error).strip().partition("\n")[0]

@@ -14,6 +14,7 @@ FURTHER_GRAPH = 1 / 3  # of that cost, once the compiler and its headers are loa
 # Calls that repay, twice over, the 0.5 s of generating a large product's kernel. A smaller one saves less.
 CALLS_TO_REPAY_GENERATING = 50_000
 LARGE_IF_GENERATED = 2**22  # multiply-adds; up to here, two cores that share no cache are slower than one
+WORTH_WAKING = 2**26  # multiply-adds that repay waking threads for one call, which can take a millisecond
 
 Key = tuple[Any, ...]  # a function's name, and then each input's type and shape
 
@@ -42,6 +43,11 @@ class Routines(dict[Key, Routine]):
         self[key] = Routine(is_large=self._is_large(key, LARGE_PRODUCT))
         self._force(key)
         return self[key]
+
+    def uses_threads(self, key: Key) -> bool:
+        """Updates come in runs, but an action finds the threads asleep, and its envs need the cores next."""
+        routine = self[key]
+        return routine.is_large and (routine.learns or self._is_large(key, WORTH_WAKING))
 
     def plan(self, cycles_left: float) -> None:
         """Marks for compilation those that so many more cycles like the last will call often enough."""

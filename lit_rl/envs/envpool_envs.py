@@ -13,6 +13,8 @@ from lit_rl.envs.spaces import env_spec
 from lit_rl.errors import SetupError
 
 ROUNDED_BOUNDS = r".*precision lowered by casting"  # envpool declares float32 spaces with float64 bounds
+# A step takes about a microsecond, which is less than threads spend contending for it.
+TINY_FAMILIES = ("envpool.classic_control", "envpool.toy_text")
 
 
 class EnvpoolEnvs:
@@ -34,7 +36,8 @@ class EnvpoolEnvs:
                 f"envpool's {env_id} takes no {', '.join(unknown)}. It takes: {', '.join(known)}."
             )
         self.is_atari = "episodic_life" in known
-        self.env_id, self.count, self.threads = env_id, count, min(threads, count)
+        is_tiny = envpool.registration.registry.specs[env_id][0] in TINY_FAMILIES
+        self.env_id, self.count, self.threads = env_id, count, 1 if is_tiny else min(threads, count)
         self.settings = {"episodic_life": episodic_life, **settings} if self.is_atari else settings
         spec = envpool.make_spec(env_id, **self.settings)
         if spec.config.max_num_players > 1:

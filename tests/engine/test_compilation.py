@@ -237,3 +237,13 @@ def test_only_large_work_wakes_further_threads():
     finally:
         torch.set_num_threads(before)
     assert threads == {1: 1, 32: min(2, module.resources.cores)}
+
+
+@pytest.mark.parametrize(
+    ("rows", "learns", "woken"), [(256, True, True), (256, False, False), (2048, False, True)]
+)
+def test_acting_must_be_far_larger_than_an_update_to_wake_threads(rows, learns, woken):
+    known = routines.Routines(nn.Linear(256, 256), forced=False, may_generate=False)
+    key = ("routine", ("torch.float32", rows, 256))
+    known[key].learns = learns
+    assert known.uses_threads(key) == woken

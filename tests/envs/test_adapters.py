@@ -60,9 +60,16 @@ def test_envpools_reset_step_is_never_seen():
 def test_envpools_threads_are_pinned_only_when_each_core_gets_one(monkeypatch, cores, settings, first):
     monkeypatch.setattr("os.sched_getaffinity", lambda _: cores, raising=False)
     monkeypatch.setattr("os.cpu_count", lambda: 4)
-    with closing(EnvSource("CartPole-v1", "envpool", settings).make(2, threads=2)) as envs:
+    with closing(EnvSource("Hopper-v5", "envpool", settings).make(2, threads=2)) as envs:
         envs.reset([1, 2])
         assert envs.pool.config["thread_affinity_offset"] == first
+
+
+@pytest.mark.parametrize(("env_id", "threads"), [("CartPole-v1", 1), ("Taxi-v3", 1), ("Hopper-v5", 3)])
+def test_envpools_tiniest_envs_share_one_thread(env_id, threads):
+    with closing(EnvSource(env_id, "envpool").make(4, threads=3)) as envs:
+        envs.reset([1, 2, 3, 4])
+        assert envs.pool.config["num_threads"] == threads
 
 
 def test_atari_reports_whole_games_with_raw_scores_while_lives_end_episodes():
