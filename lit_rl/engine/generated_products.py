@@ -36,6 +36,7 @@ def generated_product(left: Tensor, right: Tensor) -> Any:
     if left.ndim == 2:
         return generated_product(left[None], right[None])[0]
     (members, rows, _), columns = left.shape, right.shape[-1]
+    # As (BᵀAᵀ)ᵀ, if that saves well more copying than turning the result back takes.
     if _copying(right.mT, left.mT) + 1.5 * members * rows * columns < _copying(left, right):
         return force_stride_order(_product(right.mT, left.mT).mT, (rows * columns, columns, 1))
     return _product(left, right)
@@ -78,6 +79,7 @@ def _write_kernel(left: Any, right: Any) -> Any:
 
 
 class _Template(CppBmmTemplate):
+    # Or else its text would be parsed again for each product.
     _template_from_string = staticmethod(functools.cache(CppBmmTemplate._template_from_string))
 
     def _cache_blocking(self, num_threads: int) -> Any:
@@ -85,7 +87,7 @@ class _Template(CppBmmTemplate):
         return super()._cache_blocking(num_threads)._replace(block_n=1)
 
     def codegen_microkernel_def(self) -> str:
-        """One inner kernel for all products of a graph, which halves the time that they take to compile."""
+        """One inner kernel serves all products of a graph, and so is compiled once."""
         inner = self.render_options["micro_gemm"]
         inner.name = "tile_{}x{}".format(*inner.register_blocking)
         return (
