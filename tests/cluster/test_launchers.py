@@ -55,7 +55,8 @@ def test_two_nodes_train_requeue_and_resume_exactly():
     wait_for_state(job, "PENDING")
     (run,) = Path("runs").iterdir()
     assert summary(run)["env_steps"] == 400
-    output_of("scontrol", "update", f"job={job}", "StartTime=now")  # Slurm would wait two minutes
+    # Slurm would wait two minutes. A job that restarts within the second of its requeue fails to launch.
+    output_of("scontrol", "update", f"job={job}", "StartTime=now+3")
     wait_for_state(job, "COMPLETED")
 
     assert_same_run("whole", run)
