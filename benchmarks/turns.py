@@ -70,9 +70,12 @@ class Contender:
         return elapsed
 
     def finish(self) -> None:
+        # Unlike `ru_maxrss`, this does not start at the size of the parent.
+        status = Path(f"/proc/{self.process.pid}/status").read_text()
+        self.peak_bytes = int(status.partition("VmHWM:")[2].split()[0]) * 1024
         started = time.perf_counter()
         self.process.stdin.close()
-        self.peak_bytes = os.wait4(self.process.pid, 0)[2].ru_maxrss * 1024
+        self.process.wait()
         self.seconds += time.perf_counter() - started
 
     def abandon(self) -> None:
