@@ -15,7 +15,8 @@ from turns import Contender, describe_machine, taking_turns
 from lit_rl.cli.recipes import bundled
 
 WARM_UP_TURNS, TURNS = 4, 5
-TURN_STEPS = {"dqn/atari": 160, "dqn/cartpole": 2000, "dqn/robots_paper": 8, "sac/mujoco_fast": 2000}
+TURN_STEPS = {"dqn/atari": 160, "dqn/cartpole": 2000, "dqn/robots_paper": 40, "sac/mujoco_fast": 2000}
+ONLY_IF_NAMED = {"dqn/robots_paper"}  # on a CPU, an update takes many seconds
 
 
 def contender(recipe: str, mode: str, data: dict) -> Contender:
@@ -50,6 +51,6 @@ def compare(recipe: str, folder: Path) -> str:
 
 if __name__ == "__main__":
     print(describe_machine())
-    for recipe in sys.argv[1:] or bundled("*/*.yaml"):
+    for recipe in sys.argv[1:] or [each for each in bundled("*/*.yaml") if each not in ONLY_IF_NAMED]:
         with tempfile.TemporaryDirectory() as folder:
             print(f"{recipe}: {compare(recipe, Path(folder))}", flush=True)
