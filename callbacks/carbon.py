@@ -6,7 +6,7 @@ import socket
 import threading
 import time
 from contextlib import suppress
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import psutil
 import torch
@@ -15,6 +15,9 @@ from lightning.pytorch import Callback, Trainer
 from lit_rl.algorithms import Algorithm
 from lit_rl.core import Cycle, SavedState
 from lit_rl.errors import SetupError, notices, suggestion
+
+if TYPE_CHECKING:
+    from codecarbon.output_methods.emissions_data import EmissionsData
 
 SECONDS_BETWEEN_READINGS = 2
 LONGEST_START = 30  # seconds; a meter that is stuck must not hold up the last checkpoint
@@ -101,7 +104,7 @@ class Meter:
         self._tracker = tracker
 
     # CodeCarbon's output handler interface.
-    def live_out(self, total: Any, delta: Any) -> None:
+    def live_out(self, total: "EmissionsData", delta: "EmissionsData") -> None:
         if self._metered is None:  # the start-up, charged at the first reading's power
             kwh_per_watt = (time.perf_counter() - self._created - total.duration) / 3.6e6
             self._metered = (

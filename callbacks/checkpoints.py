@@ -4,13 +4,12 @@ import math
 import time
 from itertools import count
 from pathlib import Path
-from typing import Any
 
 from lightning.pytorch import Trainer
 from lightning.pytorch.callbacks import Checkpoint
 
 from lit_rl.algorithms import Algorithm
-from lit_rl.core import Count, Cycle, positive, whole
+from lit_rl.core import Count, Cycle, SavedState, positive, whole
 from lit_rl.core.descriptions import is_stock
 from lit_rl.engine.checkpoints.files import rank_folder, read_checkpoint
 from lit_rl.errors import notices
@@ -74,7 +73,7 @@ class Checkpoints(Checkpoint):
         ):
             self._save_last(trainer, algorithm)
 
-    def on_save_checkpoint(self, trainer: Trainer, algorithm: Algorithm, checkpoint: dict[str, Any]) -> None:
+    def on_save_checkpoint(self, trainer: Trainer, algorithm: Algorithm, checkpoint: SavedState) -> None:
         checkpoint["best_return"] = self.best_return
 
     def _look_at_earlier_files(self, trainer: Trainer, algorithm: Algorithm) -> None:

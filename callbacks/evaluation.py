@@ -1,6 +1,7 @@
 """Evaluation during training."""
 
 from collections.abc import Callable
+from contextlib import nullcontext, suppress
 from typing import Any
 
 from lightning.pytorch import Callback, Trainer
@@ -92,7 +93,7 @@ class Evaluation(Callback):
             self.evaluate(algorithm)
 
     def _play(
-        self, algorithm: Algorithm, sample: bool, watch: Callable[[Any], object]
+        self, algorithm: Algorithm, sample: bool, watch: Callable[[object], object]
     ) -> list[Episode] | None:
         data, ranks, resources = algorithm.data, algorithm.engine.ranks, algorithm.resources
         assert isinstance(data, EnvDataModule)
@@ -104,21 +105,22 @@ class Evaluation(Callback):
         own_count = len(range(ranks.rank, self.episodes, ranks.size))
         is_shown = ranks.rank == 0 and algorithm.trainer.progress_bar_callback is not None
         try:
-            return play_episodes(
-                algorithm.policy,
-                data.source,
-                own_count,
-                algorithm.seeds,
-                is_shown,
-                lambda: algorithm.clock.is_signalled,
-                sample,
-                watch,
-                **using,
-            )
-        except StoppedError:
+            with data.lending_envs() if own_count else nullcontext() as lent, suppress(StoppedError):
+                return play_episodes(
+                    algorithm.policy,
+                    data.source,
+                    own_count,
+                    algorithm.seeds,
+                    is_shown,
+                    lambda: algorithm.clock.is_signalled,
+                    sample,
+                    watch,
+                    lent,
+                    **using,
+                )
             return None
         except Exception as error:
-            advice = "To train without evaluation, which opens envs of its own, set eval_episodes to 0."
+            advice = "Set data.share_envs to evaluate in the training envs, or eval_episodes to 0 to skip it."
             if isinstance(error, SetupError | RunError):
                 raise RunError(f"Evaluation failed: {error}\n{advice}") from error
             error.add_note(f"This was in evaluation. {advice}")

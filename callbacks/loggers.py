@@ -5,7 +5,7 @@ import io
 import os
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, SupportsFloat
 
 from lightning.pytorch.loggers import Logger, TensorBoardLogger
 from lightning.pytorch.utilities import rank_zero_only
@@ -40,7 +40,7 @@ class MetricsFile(Logger):
     def save_dir(self) -> str:
         return str(self.path.parent)
 
-    def log_hyperparams(self, *args: Any, **kwargs: Any) -> None:
+    def log_hyperparams(self, *args: object, **kwargs: object) -> None:
         """`config.yaml` holds them."""
 
     @rank_zero_only
@@ -88,7 +88,7 @@ class MetricsFile(Logger):
         return text.getvalue().encode()
 
 
-def _text(value: Any) -> str:
+def _text(value: SupportsFloat) -> str:
     return str(value) if isinstance(value, int) else f"{float(value):.8g}"
 
 
@@ -96,7 +96,7 @@ class TensorBoardEvents(TensorBoardLogger):
     def __init__(self, folder: Path, resumed_at: int = 0) -> None:
         super().__init__(folder, name="", version="", default_hp_metric=False, purge_step=resumed_at + 1)
 
-    def log_hyperparams(self, *args: Any, **kwargs: Any) -> None:
+    def log_hyperparams(self, *args: object, **kwargs: object) -> None:
         """`config.yaml` holds them."""
 
     @rank_zero_only

@@ -62,7 +62,7 @@ class Progress(ProgressBar):
     def on_exception(self, trainer: Trainer, algorithm: Algorithm, exception: BaseException) -> None:
         self.cleanup.close()
 
-    def print(self, *values: Any, **_: object) -> None:
+    def print(self, *values: object, **_: object) -> None:
         tqdm.write(" ".join(map(str, values)))
 
     def _show(self, algorithm: Algorithm) -> None:

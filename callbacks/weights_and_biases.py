@@ -2,11 +2,13 @@
 
 import os
 import uuid
+from argparse import Namespace
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from lightning.fabric.loggers.logger import rank_zero_experiment
+from lightning.pytorch import LightningModule
 from lightning.pytorch.loggers import WandbLogger
 from lightning.pytorch.utilities import rank_zero_only
 
@@ -47,12 +49,12 @@ class WeightsAndBiases(WandbLogger):
     def experiment(self) -> Any:
         return self._experiment
 
-    def log_hyperparams(self, params: Any) -> None:
+    def log_hyperparams(self, params: dict[str, object] | Namespace) -> None:
         if self._experiment is not None:  # `log_graph` sends the model's own
             super().log_hyperparams(params)
 
     @rank_zero_only
-    def log_graph(self, model: Any, input_array: Any = None) -> None:
+    def log_graph(self, model: LightningModule, input_array: object = None) -> None:
         """The one call in which Lightning shows a logger the model, and so the Trainer."""
         self._start(Path(model.trainer.default_root_dir))
         self.log_hyperparams(self.run_config or dict(model.hparams))

@@ -7,12 +7,14 @@ from lit_rl.datamodules.replay import ReplayDataModule
 from lit_rl.datamodules.rollout import RolloutDataModule
 from lit_rl.datamodules.storage.eviction import ByOpponent, Cluster, Density, Eviction, Fifo, Reservoir
 from lit_rl.datamodules.storage.priorities import Prioritised
+from lit_rl.datamodules.storage.reserve import ClusteredReserve, Reserve
 from lit_rl.envs.adapters.goals import Hindsight
 
 __all__ = [
     "Actors",
     "ByOpponent",
     "Cluster",
+    "ClusteredReserve",
     "Density",
     "EnvDataModule",
     "Eviction",
@@ -20,6 +22,7 @@ __all__ = [
     "Hindsight",
     "Prioritised",
     "ReplayDataModule",
+    "Reserve",
     "Reservoir",
     "RolloutDataModule",
     "SelfPlay",

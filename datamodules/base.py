@@ -1,8 +1,9 @@
 """What all datamodules share: making envs, counting their steps, and restoring them."""
 
 from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
-from typing import Any
+from typing import Any, Literal
 
 import optree
 from lightning.pytorch import LightningDataModule
@@ -21,6 +22,7 @@ from lit_rl.core import (
     TeamSpec,
     TensorEnvs,
     Work,
+    one_of,
     whole,
 )
 from lit_rl.core.descriptions import is_stock, loosely
@@ -64,6 +66,8 @@ class EnvDataModule(LightningDataModule):
         check_env: Try your own env for one step before training. Turn off for a real robot.
         restore_episodes: On resuming, play unfinished episodes' actions again. Turn off for a real robot.
         self_play: For a team, play some games against snapshots of its own earlier policies.
+        share_envs: Evaluation interrupts the training envs and plays in them, instead of opening its own.
+            `auto` does so for a game on the old `gym` API.
     """
 
     batch_type: type
@@ -84,6 +88,7 @@ class EnvDataModule(LightningDataModule):
         check_env: bool = True,
         restore_episodes: bool = True,
         self_play: SelfPlay | None = None,
+        share_envs: Literal["auto"] | bool = "auto",
     ) -> None:
         super().__init__()
         env_id, factory = named_env(env_id)
@@ -98,6 +103,8 @@ class EnvDataModule(LightningDataModule):
             factory=factory,
         )
         self.self_play = self_play
+        is_open = one_of("share_envs", share_envs, ("auto", True, False)) == "auto"
+        self.shares_envs = self.source.is_old_gym if is_open else share_envs
         self.snapshots: Snapshots | None = None
         self.total_steps = whole("total_steps", total_steps)
         self.num_envs = whole("num_envs", num_envs, maximum=MOST_ENVS)
@@ -149,6 +156,8 @@ class EnvDataModule(LightningDataModule):
         self.clock.total_steps = self.total_steps // self.stride * self.stride
         self.teardown("fit")
         self.source = self.source_for(learner)
+        if self.shares_envs and self.source.backend != "gymnasium":
+            raise SetupError(f"share_envs needs the backend gymnasium, not {self.source.backend}.")
         self.source.require_room(self.envs_in_all, resources.ranks_on_node)
         self.envs = self.make_envs()
         if self.check_env and not self.source.is_stock:
@@ -162,7 +171,7 @@ class EnvDataModule(LightningDataModule):
         """Settled once, so that evaluation plays the same implementation of the task."""
         return replace(
             self.source,
-            backend=self.source.choose_backend(self.num_envs, self.num_workers),
+            backend=self.source.choose_backend(1 if self.shares_envs else self.num_envs, self.num_workers),
             spec=self.source.spec if self.source.format == 1 else None,
             shared=learner.parts_seen,
             together=self.batch_type is Rollout,
@@ -218,6 +227,13 @@ class EnvDataModule(LightningDataModule):
             self.snapshots.load_state_dict(rank_state["snapshots"], games_go_on=self.restored)
         if rank_state is not None and not self.learner.ranks.all(self.restored) and self.seeds.rank == 0:
             notices.warning(f"Episodes restart: {cause or 'another rank could not restore its envs'}.")
+
+    @contextmanager
+    def lending_envs(self) -> Iterator[Envs | None]:
+        """The training envs, if evaluation is to play in those."""
+        yield self.collectors[0].envs_to_lend() if self.shares_envs else None
+        if self.shares_envs:
+            self.collectors[0].take_back(self.seeds.draw("envs", self.envs_in_all, self.clock.env_steps))
 
     def take_episodes(self) -> EpisodeTotals:
         return EpisodeTotals(*map(sum, zip(*(each.take_episodes() for each in self.collectors), strict=True)))

@@ -26,21 +26,18 @@ from lit_rl.core import (
     positive,
     whole,
 )
-from lit_rl.core.descriptions import is_stock
 from lit_rl.core.memory import require_room
 from lit_rl.core.nests import to_device
 from lit_rl.datamodules.base import EnvDataModule
 from lit_rl.datamodules.collectors.actor_pool import ActorPool, Actors
 from lit_rl.datamodules.collectors.base import Collector
+from lit_rl.datamodules.collectors.free_actors import FreeActorPool
 from lit_rl.datamodules.collectors.host import HostCollector
 from lit_rl.datamodules.collectors.team import TeamCollector
 from lit_rl.datamodules.collectors.tensor import TensorCollector
-from lit_rl.datamodules.storage.episode_replay import EpisodeReplay
+from lit_rl.datamodules.storage.choice import ReplayChoice
 from lit_rl.datamodules.storage.eviction import Eviction
-from lit_rl.datamodules.storage.hindsight import HindsightReplay
 from lit_rl.datamodules.storage.priorities import Prioritised
-from lit_rl.datamodules.storage.replay import Replay
-from lit_rl.datamodules.storage.ring_buffer import RingBuffer
 from lit_rl.datamodules.storage.sampler import Sampler
 from lit_rl.datamodules.storage.tensor_buffer import TensorBuffer
 from lit_rl.datamodules.storage.uploads import Uploads
@@ -101,13 +98,9 @@ class ReplayDataModule(EnvDataModule):
         self.learning_starts = whole(
             "learning_starts", random_steps if learning_starts is None else learning_starts, 0
         )
-        self.n_step, self.prioritised = whole("n_step", n_step, maximum=MOST_N_STEP), prioritised
-        self.eviction, self.actors = eviction, actors
+        self.n_step, self.actors = whole("n_step", n_step, maximum=MOST_N_STEP), actors
+        self.choice = ReplayChoice(self.capacity, self.n_step, prioritised, eviction, hindsight)
         self.source = replace(self.source, hindsight=hindsight)
-        if hindsight and (n_step > 1 or eviction):
-            raise SetupError(
-                "Hindsight relabels single steps, oldest first out: set n_step to 1, and no eviction."
-            )
         # From here on, in steps of `num_envs` envs together.
         self.burst_period = math.ceil(whole("update_every", update_every) / self.num_envs)
         self.normaliser_period = math.ceil(whole("normaliser_block", normaliser_block) / self.num_envs)
@@ -117,22 +110,13 @@ class ReplayDataModule(EnvDataModule):
 
     @property
     def is_stock(self) -> bool:
-        return super().is_stock and is_stock(self.eviction)
+        return super().is_stock and self.choice.is_stock
 
     def open(self, learner: Learner, resources: Resources, seeds: Seeds) -> EnvSpec | TeamSpec:
-        self.keeps_episodes = bool(self.eviction or learner.episode_learner)
-        if self.source.hindsight and self.keeps_episodes:
-            raise SetupError("Hindsight cannot be used together with an auxiliary learner.")
         spec = super().open(learner, resources, seeds)
         self.clock.cycle_steps = self.cycle_period * self.stride
         self.clock.warm_up_steps = max(self.random_steps, self.learning_starts)
-        settings = spec, self.capacity, self.prioritised, learner, resources
-        if self.source.hindsight:
-            self.replay: Replay = HindsightReplay(self.source.hindsight, *settings)
-        elif self.keeps_episodes:
-            self.replay = EpisodeReplay(self.eviction, self.source.variants, *settings)
-        else:
-            self.replay = Replay(TensorBuffer if hasattr(self.envs[0], "device") else RingBuffer, *settings)
+        self.replay = self.choice.replay(self.source, hasattr(self.envs[0], "device"), learner, resources)
         if self.actors:
             self.teardown("fit")  # it was only for the spec
             if isinstance(spec, TeamSpec):
@@ -144,7 +128,7 @@ class ReplayDataModule(EnvDataModule):
 
     def make_envs(self) -> list[Envs | TensorEnvs]:
         if not self.actors:
-            return [self.make_batch(self.num_envs, on_host=self.keeps_episodes)]
+            return [self.make_batch(self.num_envs, on_host=self.choice.keeps_episodes(self.learner))]
         # Away from the learner's process, from which the actors will be forked.
         apart = self.actors.processes and self.source.backend in ("gymnasium", "pettingzoo")
         return [self.source.make(1, self.resources.float_type, workers=int(apart))]
@@ -177,8 +161,7 @@ class ReplayDataModule(EnvDataModule):
         return super().rank_state(with_envs) | self.replay.state_dict() | counts
 
     def take_metrics(self) -> dict[str, float]:
-        seed = self.seeds.draw("diagnostics", env_steps=self.clock.env_steps)[0] if self.keeps_episodes else 0
-        return super().take_metrics() | (self.replay.metrics(seed) if self.seeds.rank == 0 else {})
+        return super().take_metrics() | (self.replay.metrics(self.seeds) if self.seeds.rank == 0 else {})
 
     def play(self, cycle: Cycle) -> Iterator[Burst | Trajectories]:
         (collector,), clock, updates = self.collectors, self.clock, self.clock.updates
@@ -199,6 +182,8 @@ class ReplayDataModule(EnvDataModule):
 
     def _step(self, collector: Collector) -> Iterator[Burst | Trajectories]:
         """The updates that a step earns are taken while the envs take it, on all that came before it."""
+        while self.actors and self._has_warmed_up() and self.replay.ready and collector.is_starved():
+            yield self._updates(1)
         replay, is_burst = self.replay, self._is_burst(self.stored_steps + 1)
         if is_burst:
             replay.queue_priorities()
@@ -221,7 +206,7 @@ class ReplayDataModule(EnvDataModule):
         if is_burst and not overlaps:
             replay.is_all_ready()
             yield self._burst()
-        if self.stored_steps * self.stride > self.learning_starts:
+        if self._has_warmed_up():
             yield from replay.episodes_due(self.stored_steps, self.num_envs)
 
     def _deferred_step(self, collector: Collector) -> Burst:
@@ -237,22 +222,28 @@ class ReplayDataModule(EnvDataModule):
     def _is_burst(self, step: int) -> bool:
         return step % self.burst_period == 0 and step * self.stride > self.learning_starts
 
+    def _has_warmed_up(self) -> bool:
+        return self.stored_steps * self.stride > self.learning_starts
+
     def _is_block_full(self) -> bool:
         return self.stored_steps % self.normaliser_period == 0
 
     def _burst(self) -> Burst:
         if not self.replay.ready:
             return []
+        updates, self.owed = divmod(self.owed + self.burst_size[0], self.burst_size[1])
+        return self._updates(updates)
+
+    def _updates(self, count: int) -> Burst:
         self.replay.queue_priorities()
         self.replay.uploads.flush()
-        updates, self.owed = divmod(self.owed + self.burst_size[0], self.burst_size[1])
         ready, groups = self.replay.ready, self.learner.groups
         if (layout := [self.samplers[group].layout for group in ready]) != self._layout:
             self._layout = layout
             self._update = [
                 groups[each].update_unit(self.samplers[each], each == ready[-1]) for each in ready
             ]
-        return self._update * updates
+        return self._update * count
 
     def _observing(self) -> Burst:
         return [self._observe[group] for group in self.replay.ready if group in self._observe]
@@ -269,7 +260,8 @@ class ReplayDataModule(EnvDataModule):
             assert isinstance(self.spec, EnvSpec)
             pace, float_type = self.stride * self.actors.count, resources.float_type
             make = partial(self.source.make, self.num_envs, float_type, pace=pace, seeds=self.making_seeds())
-            return ActorPool(self.actors, make, self.spec, self.num_envs, float_type, learner, self.seeds)
+            pool = FreeActorPool if self.actors.free else ActorPool
+            return pool(self.actors, make, self.spec, self.num_envs, float_type, learner, self.seeds)
         envs: Any = self.envs[0]
         if isinstance(self.spec, TeamSpec):
             return TeamCollector(envs, learner, resources.device, self.snapshots)

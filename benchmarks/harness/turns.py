@@ -26,18 +26,17 @@ def end_turn(compile_seconds: float = 0.0) -> None:
 def cold_environment(scratch: Path | str) -> dict[str, str]:
     """Variables under which the benchmarks' modules import, and all of the compile cache is in `scratch`.
 
-    A cache that the caller has chosen is used instead, which spoils only the compile times.
+    `BENCHMARK_CACHE` names a cache to use instead, which spoils only the compile times. Inductor's own
+    variable cannot say that, as importing torch sets it.
     """
     paths = filter(
         None,
         [str(HERE), str(HERE.parent / "tests"), str(HERE.parent / "examples"), os.environ.get("PYTHONPATH")],
     )
     cache = {"TMPDIR": str(scratch), "TORCHINDUCTOR_CACHE_DIR": str(Path(scratch, "graphs"))}
-    return (
-        os.environ
-        | ({} if "TORCHINDUCTOR_CACHE_DIR" in os.environ else cache)
-        | {"PYTHONPATH": os.pathsep.join(paths)}
-    )
+    if kept := os.environ.get("BENCHMARK_CACHE"):
+        cache = {"TORCHINDUCTOR_CACHE_DIR": kept}
+    return os.environ | cache | {"PYTHONPATH": os.pathsep.join(paths)}
 
 
 @dataclass

@@ -20,7 +20,7 @@ model:
     actor_learning_rate: 0.002
     critic_learning_rate: 0.002
     target_rate: 0.02
-    temperature: 0.04  # much more, and playing for time earns more entropy than a goal is worth
+    temperature: 0.025  # much more, and playing for time earns more entropy than a goal is worth
     learn_temperature: false
     max_grad_norm: 10.0
     cpc:
@@ -46,9 +46,7 @@ data:
           init_args:
             opponent: 6
     eviction:
-      class_path: lit_rl.datamodules.Cluster
-      init_args:
-        refresh: 0.1
+      class_path: lit_rl.datamodules.ClusteredReserve
     num_envs: 8
     capacity: 20_000
     batch_size: 128

@@ -55,6 +55,7 @@ class Order(NamedTuple):
     Attributes:
         random_steps: How many of the first steps take uniformly random actions.
         new_version: The learner's update count when it put weights into the mailbox; None if it did not.
+        env_steps: The run's, if the actor cannot tell them from its own.
     """
 
     mailbox: int
@@ -62,6 +63,7 @@ class Order(NamedTuple):
     random_steps: int
     seed: int
     new_version: int | None
+    env_steps: int | None
 
 
 class Actor(Stepper):
@@ -81,6 +83,8 @@ class Actor(Stepper):
         if order.new_version is not None:
             torch._foreach_copy_(self.weights, mailbox.weights)
             self.version = order.new_version
+        if order.env_steps is not None:
+            self.envs.env_steps = order.env_steps
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(order.seed)
             for step, row in enumerate(mailbox.rows[: order.steps]):

@@ -17,6 +17,7 @@ from lit_rl.datamodules.collectors.actor import Actor, Mailbox, Order, acting_st
 from lit_rl.datamodules.collectors.base import Collector
 from lit_rl.datamodules.storage.replay import Replay
 from lit_rl.envs.workers.processes import InlineWorker, Worker, close_all
+from lit_rl.envs.workers.worker_envs import JoinedEnvs
 from lit_rl.errors import NotFiniteError, RunError, SetupError
 
 LIMITS = {"count": 1024, "chunk_steps": 100_000, "queue": 1024, "publish_every": 10**15}
@@ -33,6 +34,7 @@ class Actors:
         publish_every: The updates after which an actor's next chunk brings it new weights.
         timeout: The seconds for which the learner waits for a chunk, before it takes the actor to hang.
         processes: If false, the actors play in the learner's process. The run is the same.
+        free: The learner takes chunks as they come, and more updates while none has. No run then repeats.
     """
 
     count: int = 2
@@ -41,11 +43,14 @@ class Actors:
     publish_every: int = 10
     timeout: float = 60.0
     processes: bool = True
+    free: bool = False
 
     def __post_init__(self) -> None:
         for name in LIMITS:
             whole(f"The actors' {name}", getattr(self, name), maximum=LIMITS[name])
         positive("The actors' timeout", self.timeout)
+        if self.free and not self.processes:
+            raise SetupError("Free actors need processes of their own.")
 
 
 class ActorPool(Collector):
@@ -87,6 +92,7 @@ class ActorPool(Collector):
                 (Worker if settings.processes else InlineWorker)(name, actor, settings.timeout)
             )
         self.turn = 0
+        self.versions: list[int | None] = [None] * settings.count  # of the weights that each was last sent
         self.lags: list[int] = []
         self.failure: str | None = None
 
@@ -111,35 +117,64 @@ class ActorPool(Collector):
         count, chunk_steps = self.settings.count, self.settings.chunk_steps
         chunks = np.array_split(np.arange(steps), math.ceil(steps / (count * chunk_steps)) * count)
         unordered = deque(chunk for chunk in chunks if len(chunk))
-        versions: list[int | None] = [None] * count
-        ordered: deque[tuple[int, Mailbox]] = deque()
-        while unordered or ordered:
+        self.versions = [None] * count  # as after resuming
+        ordered: deque[tuple[int, int]] = deque()
+        while (unordered or ordered) and self.failure is None:
             while unordered and len(ordered) < count * self.settings.queue:
-                chunk, seed = unordered.popleft(), int(torch.randint(2**62, ()))
-                ordered.append(self._order(len(chunk), random_steps - int(chunk[0]), seed, versions))
-            actor, mailbox = ordered.popleft()
-            answer = self._receive(actor)
-            if not self.learner.ranks.all(answer is not None):
-                self.clock.failure = self.failure = self.failure or "An actor of another rank failed."
-                return
-            self.lags.append(self.clock.updates - answer[0])
-            slots = np.arange(actor * self.envs_each, (actor + 1) * self.envs_each)
-            for (obs, action, *outcome, is_reset), episodes in zip(mailbox.rows, answer[1], strict=False):
-                step = Step._make((*outcome, outcome[0], episodes, is_reset if is_reset.any() else None))
-                self.storage.add(step.transitions(obs, action, slots))
-                self.episodes += episodes
-                yield
+                chunk, (lap, actor) = unordered.popleft(), divmod(self.turn, count)
+                self.turn += 1
+                ordered.append((actor, lap % self.settings.queue))
+                self.order(*ordered[-1], len(chunk), random_steps - int(chunk[0]))
+            yield from self.store(*ordered.popleft())
+
+    def order(
+        self, actor: int, box: int, steps: int, random_steps: int, env_steps: int | None = None
+    ) -> None:
+        held, new_version, seed = self.versions[actor], None, int(torch.randint(2**62, ()))
+        if held is None or self.clock.updates - held >= self.settings.publish_every:
+            torch._foreach_copy_(self.mailboxes[actor][box].weights, acting_state(self._policy()))
+            self.versions[actor] = new_version = self.clock.updates
+        self.workers[actor].send("fill", Order(box, steps, random_steps, seed, new_version, env_steps))
+
+    def store(self, actor: int, box: int) -> Iterator[None]:
+        """Waits for the actor's next chunk, and stores it a step at a time."""
+        answer = self.receive(actor)
+        if not self.learner.ranks.all(answer is not None):
+            self.clock.failure = self.failure = self.failure or "An actor of another rank failed."
+            return
+        self.lags.append(self.clock.updates - answer[0])
+        slots, rows = (
+            np.arange(actor * self.envs_each, (actor + 1) * self.envs_each),
+            self.mailboxes[actor][box].rows,
+        )
+        for (obs, action, *outcome, is_reset), episodes in zip(rows, answer[1], strict=False):
+            step = Step._make((*outcome, outcome[0], episodes, is_reset if is_reset.any() else None))
+            self.storage.add(step.transitions(obs, action, slots))
+            self.episodes += episodes
+            yield
 
     def take_metrics(self) -> dict[str, float]:
         lags, self.lags = self.lags, []
         return {"actors/policy_lag": fmean(lags), "actors/policy_lag_max": max(lags)} if lags else {}
+
+    def envs_to_lend(self) -> Envs:
+        self._lent = JoinedEnvs(self.workers, list(range(0, self.count + 1, self.envs_each)), "envs.")
+        return self._lent
+
+    def take_back(self, seeds: list[int]) -> None:
+        self.storage.cut_episodes()
+        self._lent.seed_workers(seeds)
+        for worker, share in zip(self.workers, self._lent.shares, strict=True):
+            worker.send("take_back", seeds[share])
+        for worker in self.workers:
+            worker.receive()
 
     def state(self) -> SavedState:
         """After a failure, some actors are ahead of the replay, so no episode can be restored."""
         states = []
         for number, worker in enumerate(self.workers):
             worker.send("state")
-            states.append(self._receive(number) or {"envs": None})
+            states.append(self.receive(number) or {"envs": None})
         return {"turn": self.turn, "actors": states}
 
     def close(self) -> None:
@@ -150,20 +185,7 @@ class ActorPool(Collector):
         assert isinstance(policy, torch.nn.Module)
         return policy
 
-    def _order(
-        self, steps: int, random_steps: int, seed: int, versions: list[int | None]
-    ) -> tuple[int, Mailbox]:
-        lap, actor = divmod(self.turn, self.settings.count)
-        self.turn += 1
-        mailbox = self.mailboxes[actor][box := lap % self.settings.queue]
-        held, new_version = versions[actor], None
-        if held is None or self.clock.updates - held >= self.settings.publish_every:
-            torch._foreach_copy_(mailbox.weights, acting_state(self._policy()))
-            versions[actor] = new_version = self.clock.updates
-        self.workers[actor].send("fill", Order(box, steps, random_steps, seed, new_version))
-        return actor, mailbox
-
-    def _receive(self, actor: int) -> Any:
+    def receive(self, actor: int) -> Any:
         """The actor's answer, or None once any actor has failed."""
         if self.failure is None:
             try:

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Sequence
 
-from lit_rl.core import Episode, EpisodeTotals, Learner, SavedState, Unit
+from lit_rl.core import Envs, Episode, EpisodeTotals, Learner, SavedState, Unit
 from lit_rl.datamodules.storage.replay import Replay
 from lit_rl.datamodules.storage.rollout import RolloutStorage
 from lit_rl.datamodules.storage.team_rollouts import TeamRollouts
@@ -41,6 +41,18 @@ class Collector:
 
     def review(self) -> None:
         """Raises what went wrong in steps that could not raise it themselves."""
+
+    def is_starved(self) -> bool:
+        """Whether, on some rank, the next step has yet to be played elsewhere, and need not be waited for."""
+        return False
+
+    def envs_to_lend(self) -> Envs:
+        """Between cycles, for evaluation to play."""
+        raise NotImplementedError
+
+    def take_back(self, seeds: list[int]) -> None:
+        """Goes on after that with new episodes. Those that were in progress count as truncated."""
+        raise NotImplementedError
 
     def take_episodes(self) -> EpisodeTotals:
         episodes, self.episodes = self.episodes, []

@@ -77,6 +77,15 @@ class HostCollector(Collector):
         if self.explorer.state:
             self._is_first[:] = step.starts_episode
 
+    def envs_to_lend(self) -> SingleAgentEnvs:
+        return self.envs
+
+    def take_back(self, seeds: list[int]) -> None:
+        self.storage.cut_episodes()
+        self.stepper.take_back(seeds)
+        assign(self._obs, slice(None), self.stepper.obs)
+        self._is_first[:] = True
+
     def state(self) -> SavedState:
         self.uploads.flush()
         return self.stepper.state() | {"explorer": self.explorer.state_dict()}

@@ -51,6 +51,10 @@ class Stepper:
             require_finite(self.obs, "The env's first observation")
         return step, transitions
 
+    def take_back(self, seeds: list[int]) -> None:
+        self.obs = self.envs.take_back(seeds)
+        require_finite(self.obs, "The env's first observation")
+
     def state(self) -> SavedState:
         return {"envs": self.envs.snapshot(), "obs": [torch.from_numpy(part) for part in _arrays(self.obs)]}
 

@@ -20,11 +20,13 @@ class StoredEpisode(NamedTuple):
         indices: Its transitions, in order.
         variant: Such as its opponent. For diagnostics, and for eviction by true labels.
         lot: A uniform random number, drawn once.
+        score: The sum of its rewards.
     """
 
     indices: np.ndarray
     variant: str | None
     lot: float
+    score: float = 0.0
 
 
 class EpisodeBuffer(HostFedBuffer):
@@ -46,6 +48,7 @@ class EpisodeBuffer(HostFedBuffer):
     ) -> None:
         super().__init__(*args, **kwargs)
         self.victims, self.random = victims, random
+        self.reward = self.uploads.writer(self.columns.reward, readable=True)
         # A transition's `obs` lies at its index. Each episode's last one lies in the second half, whose
         # lowest free places are used first: the system gives no memory to those never written.
         self.stores = [
@@ -82,7 +85,6 @@ class EpisodeBuffer(HostFedBuffer):
         index = self.order[self.length : self.length + rows].copy()
         self.length += rows
         ends: list[Any] = []
-        ended = (transitions.terminated | transitions.truncated).tolist()
         for row, (slot, new) in enumerate(zip(transitions.slots.tolist(), index.tolist(), strict=True)):
             if steps := self.playing[slot]:
                 ends.append(self.next_place[steps[-1]])
@@ -91,15 +93,18 @@ class EpisodeBuffer(HostFedBuffer):
                 ends.append(self._free_end())
             steps.append(new)
             self.next_place[new], self.arrival_order[(self.added + row) % self.capacity] = ends[-1], new
-            if ended[row]:
-                episode = transitions.episodes.get(slot)
-                self._finish(slot, episode.variant if episode else None)
         flatten = self.structure.flatten_up_to
         for frames, obs, next_obs in zip(
             self.frames, flatten(transitions.obs), flatten(transitions.next_obs), strict=True
         ):
             frames[index], frames[np.array(ends)] = obs.reshape(rows, -1), next_obs.reshape(rows, -1)
         return index
+
+    def add(self, transitions: SlotTransitions) -> None:
+        super().add(transitions)
+        for slot in transitions.slots[transitions.terminated | transitions.truncated].tolist():
+            episode = transitions.episodes.get(slot)
+            self._finish(slot, episode.variant if episode else None)
 
     def held(self, position: Tensor) -> Tensor:
         return self._order.index_select(0, position)
@@ -145,12 +150,13 @@ class EpisodeBuffer(HostFedBuffer):
         self.position = self.order[:].argsort()
         self.next_place[: state["added"]] = state["next_place"].numpy()
         self.arrival_order[: state["added"]] = state["arrival_order"].numpy()
+        self.reward[: state["added"]] = state["reward"].numpy()
         super().load_state_dict(state)
         for part, saved in zip(self._frames_in_use(), state["frames"], strict=True):
             part.copy_(saved.view(part.shape))
         indices = iter(state["indices"].tolist())
         self.episodes = {
-            number: StoredEpisode(np.array(list(islice(indices, length))), variant, lot)
+            number: self._episode(list(islice(indices, length)), variant, lot)
             for number, length, variant, lot in state["episodes"]
         }
 
@@ -165,11 +171,13 @@ class EpisodeBuffer(HostFedBuffer):
         return self.capacity + self.ends_used - 1
 
     def _finish(self, slot: int, variant: str | None) -> None:
-        self.episodes[self.finished] = StoredEpisode(
-            np.array(self.playing[slot]), variant, self.random.random()
-        )
+        self.episodes[self.finished] = self._episode(self.playing[slot], variant, self.random.random())
         self.playing[slot] = []
         self.finished += 1
+
+    def _episode(self, steps: list[int], variant: str | None, lot: float) -> StoredEpisode:
+        indices = np.array(steps)
+        return StoredEpisode(indices, variant, lot, float(self.reward[indices].sum()))
 
     def _make_room(self) -> None:
         if not self.episodes:  # those in progress fill the buffer: the longest loses its older half

@@ -6,7 +6,7 @@ from functools import partial
 
 import numpy as np
 
-from lit_rl.core import SOLO, EnvSpec, Learner, Resources, SavedState, TeamSpec, Trajectories
+from lit_rl.core import SOLO, EnvSpec, Learner, Resources, SavedState, Seeds, TeamSpec, Trajectories
 from lit_rl.core.nests import to_device
 from lit_rl.datamodules.storage.episode_buffer import EpisodeBuffer
 from lit_rl.datamodules.storage.eviction import Eviction, Fifo
@@ -54,10 +54,10 @@ class EpisodeReplay(Replay):
                 obs, length = buffer.trajectories(episodes)
                 yield Trajectories(to_device(obs, self.resources.device), length)
 
-    def metrics(self, seed: int) -> dict[str, float]:
+    def metrics(self, seeds: Seeds) -> dict[str, float]:
         if not self.opponents:
             return {}
-        random = np.random.default_rng(seed)
+        random = np.random.default_rng(seeds.draw("diagnostics", env_steps=self.learner.clock.env_steps)[0])
         return opponent_metrics(
             self.buffers[SOLO], self.opponents, self.encoder, self.resources.device, random
         )

@@ -4,7 +4,16 @@ from collections.abc import Iterator
 
 import torch
 
-from lit_rl.core import EnvSpec, Learner, Resources, SavedState, SlotTransitions, TeamSpec, Trajectories
+from lit_rl.core import (
+    EnvSpec,
+    Learner,
+    Resources,
+    SavedState,
+    Seeds,
+    SlotTransitions,
+    TeamSpec,
+    Trajectories,
+)
 from lit_rl.core.memory import require_room, room_on
 from lit_rl.core.nests import CPU, map_leaves
 from lit_rl.datamodules.storage.buffer import Buffer, HostFedBuffer
@@ -82,11 +91,15 @@ class Replay:
         for buffer in self.buffers.values():
             buffer.queue_priorities()
 
+    def cut_episodes(self) -> None:
+        for buffer in self.buffers.values():
+            buffer.cut_episodes()
+
     def episodes_due(self, stored_steps: int, envs: int) -> Iterator[Trajectories]:
         """Batches of whole episodes to learn from after so many steps of so many envs."""
         return iter(())
 
-    def metrics(self, seed: int) -> dict[str, float]:
+    def metrics(self, seeds: Seeds) -> dict[str, float]:
         return {}
 
     def state_dict(self) -> SavedState:
@@ -106,8 +119,8 @@ class Replay:
                     f"not a {type(buffer).__name__} of {buffer.capacity:,}."
                 )
             buffer.load_state_dict(saved)
-            if not episodes_go_on:
-                buffer.cut_episodes()
+        if not episodes_go_on:
+            self.cut_episodes()
 
 
 def _alone(value: object) -> object:

@@ -79,6 +79,9 @@ class RolloutStorage:
         outcome = rows(reward), next_obs, terminated, truncated, rows(running_return)
         return Rollout(rows(self.obs), decision.action, *outcome, decision.extras, state, decision.state)
 
+    def cut_episodes(self) -> None:
+        self.carried_return.zero_()
+
     def _running_return(self, reward: Tensor, ended: Tensor, discount: float) -> Tensor:
         carries = discount * (~ended).to(reward.dtype)
         term = torch.cat([reward[:1] + self.carried_return, reward[1:]])

@@ -1,24 +1,18 @@
-"""What every algorithm shares: what its datamodule may use of it, the cycle loop and logging."""
+"""What every algorithm shares: what a subclass writes, and what its datamodule may use of it."""
 
-import inspect
-import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import ExitStack
 from dataclasses import replace
-from functools import partial
 from typing import Any, Literal
 
 import torch
-from lightning.pytorch.utilities import rank_zero_info
 from torch import Tensor
 from torch.optim import Optimizer
 from torch.optim.lr_scheduler import LRScheduler
 
-from lit_rl.algorithms.lifecycle import Lifecycle
+from lit_rl.algorithms.loop import TrainingLoop
 from lit_rl.algorithms.parts import OptimizerFactory, Parts
-from lit_rl.algorithms.resumable import Resumable
 from lit_rl.algorithms.schedulers import optimizers_and_schedules
-from lit_rl.algorithms.statistics import EpisodeStatistics, PackedMetrics, mean_metrics, packed
+from lit_rl.algorithms.statistics import PackedMetrics, packed
 from lit_rl.core import (
     SOLO,
     ArraySpec,
@@ -27,38 +21,32 @@ from lit_rl.core import (
     Decision,
     EnvSpec,
     EpisodeLearner,
-    Experience,
     Metrics,
     Obs,
     PolicyState,
-    Resources,
     Rollout,
-    Seeds,
+    TeamSpec,
     Trajectories,
     Unit,
     between,
     one_of,
     positive,
 )
-from lit_rl.core.descriptions import RemembersArguments, describe, is_stock
+from lit_rl.core.descriptions import RemembersArguments, describe
 from lit_rl.core.random_state import separate_random_state
-from lit_rl.engine import CompileMode, Engine, accelerated, is_accelerated
-from lit_rl.engine.distribution.ranks import Ranks
-from lit_rl.engine.loop_counters import advance_global_step
-from lit_rl.engine.overrides import override
-from lit_rl.engine.preparation import prepare_trainer
-from lit_rl.engine.rates import Rates, Schedule
-from lit_rl.errors import NotFiniteError, RunError, SetupError
+from lit_rl.engine import CompileMode, accelerated, is_accelerated
+from lit_rl.engine.rates import Schedule
+from lit_rl.errors import SetupError
 from lit_rl.functional.schedules import linear_schedule
 from lit_rl.networks.encoders import EncoderFactory
 from lit_rl.networks.memory import has_memory
-from lit_rl.networks.modes import evaluating, layers_with_statistics
+from lit_rl.networks.modes import evaluating
 from lit_rl.networks.policy import Policy
 
 SchedulerFactory = Callable[[Optimizer], LRScheduler]
 
 
-class Algorithm(RemembersArguments, Resumable):
+class Algorithm(RemembersArguments, TrainingLoop):
     """A subclass sets `learns_from` and writes `build`, `configure_optimizers` and `learn`.
 
     Args:
@@ -77,9 +65,7 @@ class Algorithm(RemembersArguments, Resumable):
         cuda_graphs: On a GPU, `auto` captures what is compiled, and `true` captures even without compiling.
     """
 
-    learns_from: type
     learns_with_memory = False
-    ranks: Ranks
     routine_prefix = ""  # tells apart the accelerated methods of algorithms that share an engine
     metric_prefix = ""
 
@@ -98,19 +84,14 @@ class Algorithm(RemembersArguments, Resumable):
         tf32: bool | None = None,
         cuda_graphs: CompileMode = "auto",
     ) -> None:
-        super().__init__()
-        self.automatic_optimization = False
+        super().__init__(compile, tf32, cuda_graphs)
         self.discount = between("discount", discount, 0, 1)
         self.normalise_obs = one_of("normalise_obs", normalise_obs, ("auto", True, False))
         self.obs_clip = positive("obs_clip", obs_clip) if normalise_obs else None
         self.make_scheduler, self.anneal_learning_rate = lr_scheduler, anneal_learning_rate
         self.parts = Parts(optimizer, encoder, actor_sees, critic_sees)
-        self.compile_mode: CompileMode = one_of("compile", compile, ("auto", True, False))
-        self.tf32 = tf32
-        self.cuda_graphs: CompileMode = one_of("cuda_graphs", cuda_graphs, ("auto", True, False))
         self._td_errors: Tensor | None = None
         self._units: dict[object, Unit] = {}
-        self.cycle_metrics: list[PackedMetrics] = []
         self.save_hyperparameters(describe(self.arguments))
 
     def build(self, spec: EnvSpec) -> None:
@@ -190,6 +171,11 @@ class Algorithm(RemembersArguments, Resumable):
             (source, source.layout, is_counted, is_traceable), unit
         )  # with its graph
 
+    def start_run(self) -> None:
+        for learner in (self, *self.groups.values()):
+            learner.forget_units()
+        super().start_run()
+
     def forget_units(self) -> None:
         """Those of an earlier `fit` read its data."""
         self._units.clear()
@@ -208,19 +194,19 @@ class Algorithm(RemembersArguments, Resumable):
         with torch.no_grad(), separate_random_state(), evaluating(self.policy):
             return self.policy.network.diagnostics(self.policy.normaliser(batch.obs))
 
-    def build_for(self, spec: Any) -> None:
+    def build_for(self, spec: EnvSpec | TeamSpec) -> None:
         super().build_for(spec)
         self.parts.require_used(self, "encoder", "actor_sees", "critic_sees")
         if has_memory(self) and not self.learns_with_memory:
             raise SetupError(f"{type(self).__name__} cannot train a network with memory. PPO can.")
 
-    def spec_for_networks(self, spec: Any) -> Any:
+    def spec_for_networks(self, spec: EnvSpec | TeamSpec) -> EnvSpec | TeamSpec:
         def settled(leaf: ArraySpec) -> ArraySpec:
             if self.normalise_obs == "auto":
                 return leaf if leaf.standardise == "by_default" else replace(leaf, standardise="never")
             return replace(leaf, standardise="if_asked") if leaf.standardise == "by_default" else leaf
 
-        return spec.with_arrays(settled)
+        return spec.with_arrays(settled) if isinstance(spec, EnvSpec) else spec  # members settle their own
 
     def optimizers_and_schedules(self) -> tuple[list[Optimizer], list[Schedule]]:
         self._optimizers, schedules = optimizers_and_schedules(
@@ -229,88 +215,7 @@ class Algorithm(RemembersArguments, Resumable):
         self.parts.require_used(self, "optimizer")
         return self._optimizers, schedules
 
-    def record(self, metrics: dict[str, float]) -> None:
-        """Logs numbers at the current env step, and shows them to callbacks. Call it on every rank."""
-        self.recorded |= metrics
-        self.trainer.callback_metrics.update(zip(metrics, torch.tensor(list(metrics.values())), strict=True))
-        for logger in self.trainer.loggers:
-            logger.log_metrics({"env_steps": self.clock.env_steps, **metrics}, step=self.clock.env_steps)
-
-    def setup(self, stage: str) -> None:
-        data = getattr(self.trainer, "datamodule", None)
-        name = type(self).__name__
-        if stage != "fit" or not isinstance(data, Experience):
-            raise SetupError(
-                f"{name} is trained by `trainer.fit(module, datamodule=...)` on a lit_rl datamodule."
-            )
-        if data.batch_type is not self.learns_from:
-            raise SetupError(
-                f"{name} learns from {self.learns_from.__name__} batches, "
-                f"but {type(data).__name__} gives {data.batch_type.__name__} batches."
-            )
-        undo = ExitStack()
-        try:
-            ranks, float_type = prepare_trainer(self.trainer, self.tf32, undo)
-            self.resources = Resources(ranks.device, float_type, ranks.cores, ranks.size, ranks.on_node)
-            self.ranks = ranks
-            self.begin_run(data, Seeds(ranks.gather(torch.initial_seed())[0], ranks.rank))
-            self.engine = Engine(self, self.compile_mode, self.clock, ranks, self.cuda_graphs)
-            once = undo.enter_context(ExitStack())
-            override(self, "configure_optimizers", partial(self._configure_for_lightning, once), once)
-            Lifecycle(self.trainer, ranks, undo)  # which keeps `undo` open until `fit` ends
-        except BaseException:
-            undo.close()
-            raise
-
-    def on_train_start(self) -> None:
-        self._episodes = [EpisodeStatistics(self.engine.ranks)]  # in a list, to keep it out of the networks
-        self._norms = layers_with_statistics(self)
-        for learner in (self, *self.groups.values()):
-            learner.forget_units()
-        self.start_run()
-        self.engine.compiler.guards_each_call = not (self.data.is_stock and _is_all_stock(self))
-        rank_zero_info(self.describe_run())
-        self.clock.start_lap()
-
-    def describe_run(self) -> str:
-        return (
-            f"{self.data.describe_task()}, on {'the GPU' if self.engine.device.type == 'cuda' else 'the CPU'}"
-        )
-
-    def on_fit_end(self) -> None:
-        if self.clock.failure is not None:
-            raise RunError(
-                f"{self.clock.failure.strip()}\nTraining stopped at env step {self.clock.env_steps:,}."
-            )
-
-    def training_step(self, cycle: Cycle, batch_idx: int) -> None:
-        self.recorded = {}
-        self.is_in_cycle = True
-        self.cycle_metrics.clear()
-        try:
-            with self.engine.cycle():
-                self._learn_from(cycle)
-        except NotFiniteError as error:
-            self._require_finite_losses(mean_metrics(self.cycle_metrics))  # if there is one, it came first
-            raise type(error)(f"{error} at env step {self.clock.env_steps:,}.") from None
-        self.engine.share_statistics(self._norms)
-        metrics = mean_metrics(self.cycle_metrics, self.engine.ranks)
-        advance_global_step(self.trainer)
-        self.is_in_cycle = False
-        self._log_cycle(metrics)
-        self.clock.interrupted |= self.clock.failure is not None
-        self.trainer.should_stop |= self.clock.finished or self.clock.interrupted
-
-    def _configure_for_lightning(self, undo_override: ExitStack) -> Any:
-        """Stands in for `configure_optimizers` once: Lightning would drop a scheduler's `monitor`."""
-        undo_override.close()
-        optimizers, schedules = self.optimizers_and_schedules()
-        self.adopt_rates(Rates(optimizers, schedules))
-        return optimizers, [
-            {"scheduler": each.scheduler, "name": each.name, "interval": "step"} for each in schedules
-        ]
-
-    def _learn_from(self, cycle: Cycle) -> None:
+    def learn_from_cycle(self, cycle: Cycle) -> None:
         for work in cycle:
             if isinstance(work, list):
                 self.take_updates(work)
@@ -318,11 +223,12 @@ class Algorithm(RemembersArguments, Resumable):
                 assert self.episode_learner is not None
                 self.cycle_metrics.append(packed(self.episode_learner.learn(work)))
             else:
-                self.learn_from_rollout(work)
+                for group, rollout in (work if isinstance(work, dict) else {SOLO: work}).items():
+                    self.groups[group].learn_from_rollout(rollout)
         if cycle.latest is not None:
             self.cycle_metrics.append(packed(self.diagnostics(cycle.latest)))
 
-    def learn_from_rollout(self, rollout: Any) -> None:
+    def learn_from_rollout(self, rollout: Rollout) -> None:
         before, learned = self.clock.updates, self.learn(rollout)
         if isinstance(learned, dict) and self.clock.updates > before:  # its epochs have counted theirs
             self.cycle_metrics.append(packed(learned, self.metric_prefix))
@@ -333,28 +239,3 @@ class Algorithm(RemembersArguments, Resumable):
     def _count_update(self, metrics: Metrics) -> None:
         self.cycle_metrics.append(packed(metrics, self.metric_prefix))
         self.clock.updates += 1
-
-    def _require_finite_losses(self, metrics: dict[str, float]) -> None:
-        for name, value in metrics.items():
-            if name.endswith("loss") and not math.isfinite(value):
-                raise NotFiniteError(f"{name} became {value} by env step {self.clock.env_steps:,}.")
-
-    def _log_cycle(self, metrics: dict[str, float]) -> None:
-        self._require_finite_losses(metrics)
-        (episodes,) = self._episodes
-        episodes.update(self.data.take_episodes())
-        metrics = episodes.compute() | metrics | self.data.take_metrics()
-        episodes.reset()
-        self.record(
-            {name if "/" in name else f"train/{name}": value for name, value in metrics.items()}
-            | {"updates": self.clock.updates, "time/wall_seconds": self.clock.wall_seconds}
-            | {"time/steps_per_second": self.clock.lap()}
-        )
-
-
-def _is_all_stock(algorithm: Algorithm) -> bool:
-    """Whether none of the user's code can run within a cycle, and change what a graph has assumed."""
-    trainer: Any = algorithm.trainer
-    parts = [*algorithm.modules(), *trainer.optimizers, *trainer.callbacks]
-    is_patched = any(inspect.isfunction(value) for value in vars(algorithm).values())
-    return not is_patched and all(map(is_stock, parts))

@@ -11,6 +11,8 @@ from lit_rl.core.descriptions import PRIMITIVES, loosely, revive
 from lit_rl.core.random_state import separate_random_state
 from lit_rl.errors import SetupError
 
+EXECUTION_SETTINGS = ("compile", "tf32", "cuda_graphs")  # they say how an algorithm runs, not what it learns
+
 
 def changed_settings(kind: type, saved: dict[str, Any], own: dict[str, Any]) -> list[str]:
     """A setting that one of the two lacks has its default there."""
@@ -25,7 +27,7 @@ def changed_settings(kind: type, saved: dict[str, Any], own: dict[str, Any]) -> 
     return [
         name
         for name in {**before, **now}
-        if name not in ("compile", "tf32", "cuda_graphs") and before.get(name) != now.get(name)
+        if name not in EXECUTION_SETTINGS and before.get(name) != now.get(name)
     ]
 
 

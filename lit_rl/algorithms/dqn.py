@@ -80,9 +80,11 @@ class DQN(Algorithm):
 
     def build(self, spec: EnvSpec) -> None:
         require_actions(self, spec, "discrete")
-        network = self.parts.actor(self.make_network, spec)
-        self.policy = EpsilonGreedyPolicy(spec, network, self.obs_clip, self.epsilon_end)
+        self.policy = self.policy_for(spec, self.parts.actor(self.make_network, spec))
         self.network_target = target_copy(self.policy.network)
+
+    def policy_for(self, spec: EnvSpec, network: Network) -> EpsilonGreedyPolicy:
+        return EpsilonGreedyPolicy(spec, network, self.obs_clip, self.epsilon_end)
 
     def configure_optimizers(self) -> Optimizer:
         self.optimizer = self.parts.optimizer(self.policy.parameters(), self.learning_rate, self.adam_epsilon)

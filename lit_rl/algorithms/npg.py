@@ -55,6 +55,8 @@ class NPG(OnPolicyAlgorithm):
         critic_weight_decay: The weight of the critic's squared parameters in its loss.
         critic_learning_rate: The rate of that default, or of `optimizer`.
         critic_target: What the critic fits: λ-returns, or plain discounted ones.
+        shrink_below: Once the advantages' variance is under this share of its mean over the run, the policy's
+            natural-gradient steps shrink with it. With 0, they stay full size when there is nothing to learn.
     """
 
     def __init__(
@@ -69,6 +71,7 @@ class NPG(OnPolicyAlgorithm):
         critic_weight_decay: float = 0.0,
         critic_learning_rate: float = 1e-3,
         critic_target: Literal["lambda_returns", "returns"] = "lambda_returns",
+        shrink_below: float = 0.25,
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
@@ -87,6 +90,7 @@ class NPG(OnPolicyAlgorithm):
             else None
         )
         self.critic_weight_decay = at_least("critic_weight_decay", critic_weight_decay, 0)
+        self.shrink_below = at_least("shrink_below", shrink_below, 0)
 
     def build(self, spec: EnvSpec) -> None:
         self.policy = StochasticPolicy(spec, self.parts.actor(self.make_actor, spec), self.obs_clip)
@@ -107,7 +111,8 @@ class NPG(OnPolicyAlgorithm):
         takes_parameters = inspect.isclass(kind) and not issubclass(kind, NaturalGradient)
         optimizer = factory(network.parameters() if takes_parameters else network)
         if isinstance(optimizer, NaturalGradient):
-            optimizer.average = self.engine.ranks.average
+            if self.engine.ranks.size > 1:
+                optimizer.average = self.engine.ranks.average
             if self.engine.hooks.defined:
                 optimizer.on_gradients = partial(self.engine.show_gradients, optimizer)
         return optimizer
@@ -122,7 +127,7 @@ class NPG(OnPolicyAlgorithm):
                     rollout, self.critic_values(obs), action.is_cpu, self.target_lambda
                 )
             started = time.perf_counter()
-            metrics = self.update_policy(obs, raw_obs, action, self.engine.standardise(advantage))
+            metrics = self.update_policy(obs, raw_obs, action, advantage)
         update_statistics(self.policy, lambda: self.policy.network(obs))
         metrics["time/policy_step_seconds"] = advantage.new_tensor(time.perf_counter() - started)
         is_natural = isinstance(self.critic_optimizer, NaturalGradient)
@@ -141,16 +146,24 @@ class NPG(OnPolicyAlgorithm):
 
         inputs, surrogate = (
             (obs, raw_obs if self.policy.spec.mask else None),
-            surrogate_loss(action, advantage),
+            surrogate_loss(action, self.engine.standardise(advantage)),
         )
         if isinstance(self.policy_optimizer, NaturalGradient):
-            report = self.policy_optimizer.step(Problem(inputs, actor, surrogate, targets=action))
-            return {"policy_loss": report.pop("loss"), **report}
+            share = self.kl_share(advantage)
+            report = self.policy_optimizer.step(Problem(inputs, actor, surrogate, targets=action), share)
+            return {"policy_loss": report.pop("loss"), "kl_share": advantage.new_tensor(share), **report}
         before = snapshot(distribution := actor(inputs))
         loss = surrogate(distribution)
         self.engine.minimize(loss, self.policy_optimizer)
         with torch.no_grad():
             return {"policy_loss": loss.detach(), "kl": mean_kl(before, actor(inputs))}
+
+    def kl_share(self, advantage: Tensor) -> float:
+        """A solved task leaves only the critic's errors as advantages, and full steps on those undo it."""
+        variance, group = float(self.engine.moments(advantage)[2]), self.policy_optimizer.param_groups[0]
+        count, mean = group.get("advantage_variance", (0, 0.0))  # kept there, it is saved with the optimizer
+        count, mean = group["advantage_variance"] = count + 1, mean + (variance - mean) / (count + 1)
+        return variance / threshold if variance < (threshold := self.shrink_below * mean) else 1.0
 
     def step_critic(self, batch: tuple[Obs, Tensor]) -> Metrics:
         obs, target = batch

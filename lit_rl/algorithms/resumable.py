@@ -51,10 +51,10 @@ class Resumable(LightningModule):
     def build(self, spec: Any) -> None:
         raise NotImplementedError
 
-    def spec_for_networks(self, spec: Any) -> Any:
+    def spec_for_networks(self, spec: EnvSpec | TeamSpec) -> EnvSpec | TeamSpec:
         return spec
 
-    def build_for(self, spec: Any) -> None:
+    def build_for(self, spec: EnvSpec | TeamSpec) -> None:
         """Builds the networks for an env, and refuses those that could not be trained."""
         if not isinstance(spec, self.plays):
             raise SetupError(
@@ -95,7 +95,7 @@ class Resumable(LightningModule):
             take_weights(self, *self._first_weights)
             self._first_weights = None
 
-    def _fits(self, spec: Any) -> bool:
+    def _fits(self, spec: EnvSpec | TeamSpec) -> bool:
         own, given = self.policy.spec.groups, spec.groups
         return own.keys() == given.keys() and all(
             own[group].fits(given[group]) and own[group].mask == given[group].mask for group in own

@@ -8,7 +8,7 @@ from torch import nn
 
 from lit_rl.algorithms.base import Algorithm, SchedulerFactory
 from lit_rl.algorithms.parts import OptimizerFactory
-from lit_rl.core import Metrics, Rollout, TeamSpec
+from lit_rl.core import Metrics, TeamSpec
 from lit_rl.engine import CompileMode
 from lit_rl.engine.rates import Schedule
 from lit_rl.errors import SetupError, suggestion
@@ -67,9 +67,6 @@ class Team(Algorithm):
         if any(each.episode_learner for each in self.templates.values()):
             raise SetupError("A Team's algorithms cannot have an auxiliary learner.")
 
-    def spec_for_networks(self, spec: Any) -> Any:
-        return spec  # each member settles its own
-
     def build(self, spec: Any) -> None:
         for group in map(str, self.templates.keys() - {None, *spec.groups}):
             raise SetupError(
@@ -105,10 +102,6 @@ class Team(Algorithm):
     @property
     def parts_seen(self) -> list[str]:
         return [name for each in self.templates.values() for name in each.parts_seen]
-
-    def learn_from_rollout(self, rollouts: dict[str, Rollout]) -> None:
-        for group, rollout in rollouts.items():
-            self.members[group].learn_from_rollout(rollout)
 
     def start_cycle(self) -> None:
         for member in self.members.values():

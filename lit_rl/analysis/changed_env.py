@@ -2,18 +2,16 @@
 
 from contextlib import closing
 from dataclasses import replace
-from typing import Any
-
-import optree
+from typing import Any, get_args
 
 from lit_rl.core import EnvSpec, TeamSpec
-from lit_rl.envs import EnvSource
+from lit_rl.core.nests import leaves_by_name
+from lit_rl.envs import Backend, EnvSource
 from lit_rl.envs.opponents import Fixed
 from lit_rl.errors import SetupError, suggestion
 from lit_rl.networks import Policy, TeamPolicy
 
 KINDS = {"env_id": str, "backend": str, "env_kwargs": dict, "wrappers": list, "agent_groups": dict}
-BACKENDS = ("auto", "envpool", "gymnasium", "pettingzoo", "tensor", "vector")
 
 
 def changed_source(source: EnvSource, changes: list[tuple[str, Any]]) -> EnvSource:
@@ -26,7 +24,7 @@ def changed_source(source: EnvSource, changes: list[tuple[str, Any]]) -> EnvSour
         if key:
             value = settings.get(name, source.env_kwargs) | {key: value}
         value = KINDS[name]() if value is None and name in ("env_kwargs", "wrappers") else value
-        if not isinstance(value, KINDS[name]) or (name == "backend" and value not in BACKENDS):
+        if not isinstance(value, KINDS[name]) or (name == "backend" and value not in get_args(Backend)):
             raise SetupError(f"--data.{name} cannot be {value!r}.")
         settings[name] = value
     if settings.get("env_id", source.env_id) != source.env_id:
@@ -64,11 +62,7 @@ def fitted(policy: Policy | TeamPolicy, source: EnvSource, float_type: str) -> t
 
 def _require_fit(own: EnvSpec, found: EnvSpec) -> None:
     def shapes(spec: EnvSpec) -> dict[str, Any]:
-        paths, leaves, _ = optree.tree_flatten_with_path(spec.obs)  # type: ignore[arg-type, var-annotated]
-        return {
-            ".".join(path) or "obs": (leaf.shape, leaf.categories)
-            for path, leaf in zip(paths, leaves, strict=True)
-        }
+        return {name: (leaf.shape, leaf.categories) for name, leaf in leaves_by_name(spec.obs).items()}
 
     given = shapes(found)
     for name, (shape, categories) in shapes(own).items():

@@ -3,7 +3,7 @@
 import sys
 from collections import defaultdict
 from collections.abc import Callable, Generator, Iterator
-from contextlib import closing, contextmanager
+from contextlib import AbstractContextManager, closing, contextmanager
 from statistics import fmean, pstdev
 from typing import Any
 
@@ -35,18 +35,26 @@ def play_episodes(
     should_stop: Callable[[], bool] = bool,
     sample: bool = False,
     watch: Callable[[Any], object] = id,
+    lent: Envs | None = None,
     **resources: Any,
 ) -> list[Episode]:
-    """`count` episodes against each opponent, on new envs. The policy and generators are unchanged.
+    """`count` episodes against each opponent, in `lent` or else in new envs.
 
-    `watch` is shown each observation that is acted on.
+    The policy and generators are unchanged. `watch` is shown each observation that is acted on.
     """
     source, episodes = source.for_play(policy.acting_spec), []
     if isinstance(policy, TeamPolicy) and source.rivals:
         plays = [play_matches(policy, source, rival, count, seeds, sample) for rival in source.rivals]
     else:
         plays = [
-            _play(policy, each, count, seeds, sample, watch, resources)
+            _play(
+                policy,
+                _opened(each, min(count, MOST_ENVS), seeds, lent, resources),
+                count,
+                seeds,
+                sample,
+                watch,
+            )
             for each in source.against_each_opponent()
         ]
     with _episodes_bar(count * len(plays), shows_progress) as bar, greedy_play(policy):
@@ -66,6 +74,18 @@ def play_episodes(
 
 def evaluation_envs(source: EnvSource, count: int, seeds: Seeds, **resources: Any) -> Envs:
     return source.make(count, seeds=seeds.draw("making_evaluation_envs", count), **resources)
+
+
+@contextmanager
+def _opened(
+    source: EnvSource, count: int, seeds: Seeds, lent: Envs | None, resources: dict[str, Any]
+) -> Iterator[Envs]:
+    if lent is None:
+        with closing(evaluation_envs(source, count, seeds, **resources)) as envs:
+            yield envs
+    else:
+        lent.lend(next(iter(source.variants), None))
+        yield lent
 
 
 def _episodes_bar(total: int, is_shown: bool) -> tqdm:
@@ -97,16 +117,14 @@ def greedy_play(policy: Policy | TeamPolicy) -> Iterator[None]:
 
 def _play(
     policy: Policy | TeamPolicy,
-    source: EnvSource,
+    opened: AbstractContextManager[Any],
     count: int,
     seeds: Seeds,
     sample: bool,
     watch: Callable[[Any], object],
-    resources: dict[str, Any],
 ) -> Generator[tuple[int, list[Episode]], None, None]:
     """After each step, the length of the longest episode in progress, and the episodes that it ended."""
-    envs: Any = evaluation_envs(source, min(count, MOST_ENVS), seeds, **resources)
-    with closing(envs):
+    with opened as envs:
         obs, acting = start_evaluation(envs, seeds), Acting(policy, envs.count, sample)
         # Each env owes a fixed number. Taking the first `count` to end would favour short episodes.
         owed = [len(range(env, count, envs.count)) for env in range(envs.count)]

@@ -11,6 +11,7 @@ from lit_rl.core.nests import leaves, map_leaves, to_tensors
 from lit_rl.core.random_state import separate_random_state
 from lit_rl.networks import Policy, SpikingActor, TeamPolicy
 from lit_rl.networks.modes import evaluating
+from lit_rl.networks.team_policy import policies_by_group
 
 STEPS_AT_ONCE = 64
 
@@ -19,10 +20,9 @@ class SpikeCounts:
     """Means over all the observations that it is shown. It has none for a policy that does not spike."""
 
     def __init__(self, policy: Policy | TeamPolicy) -> None:
-        members = policy.members if isinstance(policy, TeamPolicy) else {SOLO: policy}
         self.members: dict[str, Any] = {
             group: member
-            for group, member in members.items()
+            for group, member in policies_by_group(policy).items()
             if hasattr(member.network, "diagnostics")
             and any(isinstance(each, SpikingActor) for each in member.modules())
         }

@@ -13,13 +13,15 @@ from typing import Any
 import filelock
 import yaml
 
+from lit_rl.algorithms.changed_settings import EXECUTION_SETTINGS
 from lit_rl.analysis.settings import flatten
 from lit_rl.errors import SetupError
 from lit_rl.files import keep_copy, replace_text
 
 # Settings that may differ between the parts of one run. Of the Trainer's, all may but its precision.
 MAY_CHANGE = re.compile(
-    r"total_steps|compile|model\.(tf32|cuda_graphs)|checkpoint_.*|eval_.*|carbon|country|trainer\.(?!precision).*"
+    rf"total_steps|(model\.)?({'|'.join(EXECUTION_SETTINGS)})|checkpoint_.*|eval_.*|carbon|country"
+    r"|trainer\.(?!precision).*"
     r"|data\.(num_workers|restore_episodes|check_env|actors\.timeout|actors\.processes|cycle_steps)"
 )
 
@@ -98,7 +100,7 @@ class RunFolder:
             for name in dict.fromkeys([*before, *after])
             if before.get(name) != after.get(name)
             and not MAY_CHANGE.fullmatch(name)
-            and (before.get(name), after.get(name)) != (False, "auto")  # `normalise_obs`, once off by default
+            and not _is_new_default(name, before.get(name), after.get(name))
         ]
         if differences:
             raise SetupError(
@@ -119,3 +121,8 @@ class RunFolder:
         if not (was_used := path.exists()):
             replace_text(path, os.environ.get("WANDB_RUN_ID") or uuid.uuid4().hex[:12])
         return path.read_text().strip(), was_used
+
+
+def _is_new_default(name: str, saved: object, given: object) -> bool:
+    """Runs of format 1 saved the default of their day."""
+    return name.endswith("normalise_obs") and (saved, given) == (False, "auto")

@@ -10,6 +10,7 @@ from torch import Tensor
 from lit_rl.core.nests import HostObs, Obs, SavedState
 from lit_rl.core.spec import EnvSpec, TeamSpec
 from lit_rl.core.steps import Step, TeamStep, TensorStep, Turn
+from lit_rl.errors import SetupError
 
 if TYPE_CHECKING:
     from gymnasium import Space
@@ -58,6 +59,14 @@ class HostEnvs(Protocol[SpecType, ObsType, ActionType, StepType]):
 
     def restore(self, snapshot: list[SavedState]) -> ObsType:
         """Brings the envs back to a snapshot, and returns the observations."""
+
+    def lend(self, variant: str | None) -> None:
+        """Sets training aside, for a caller who resets the envs and plays episodes of this variant."""
+        raise SetupError(f"{type(self).__name__} cannot be shared with evaluation.")
+
+    def take_back(self, seeds: list[int]) -> ObsType:
+        """Starts the episodes that follow those set aside. `seeds` are for workers' global generators."""
+        raise SetupError(f"{type(self).__name__} cannot be shared with evaluation.")
 
     def close(self) -> None: ...
 

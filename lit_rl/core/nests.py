@@ -54,3 +54,13 @@ def to_arrays(tensors: Obs) -> HostObs:
 
 def to_device(tensors: Nest, device: torch.device) -> Nest:
     return map_leaves(lambda leaf: leaf.to(device), tensors)
+
+
+def leaf_name(path: tuple[object, ...]) -> str:
+    """`obs` for a plain observation; for a part of a Dict or Tuple, its keys or positions joined by dots."""
+    return ".".join(map(str, path)) or "obs"
+
+
+def leaves_by_name(nest: Any) -> dict[str, Any]:
+    paths, found, _ = optree.tree_flatten_with_path(nest)
+    return dict(zip(map(leaf_name, paths), found, strict=True))

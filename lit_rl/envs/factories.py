@@ -19,7 +19,8 @@ if TYPE_CHECKING:
 else:
     EnvId = str  # the command line's parser reads this, and a config must not be able to name a function
 PREFIX = "<factory "
-KINDS: dict[Any, Literal["gymnasium", "pettingzoo", "tensor"]] = {
+Kind = Literal["gymnasium", "pettingzoo", "tensor", "vector"]
+KINDS: dict[Any, Kind] = {
     gymnasium.Env: "gymnasium",
     AECEnv | ParallelEnv: "pettingzoo",
     TensorEnv: "tensor",
@@ -34,6 +35,7 @@ class Factory:
         self.function, (named, _) = function, unwrap_factory(function)
         self.env_id = f"{PREFIX}{getattr(named, '__qualname__', type(named).__qualname__)}>"
         self._made: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
+        self._backend: Kind | None = None
         _LIVING[id(self)] = self
 
     def __call__(self, **settings: Any) -> Any:
@@ -48,7 +50,12 @@ class Factory:
     def __reduce__(self) -> tuple[Any, ...]:
         return _living, (id(self),)  # a lambda cannot be pickled, but a forked process has it already
 
-    def backend(self, settings: dict[str, Any]) -> Literal["gymnasium", "pettingzoo", "tensor", "vector"]:
+    def backend(self, settings: dict[str, Any]) -> Kind:
+        """Found once, as that takes an env."""
+        self._backend = self._backend or self._find_backend(settings)
+        return self._backend
+
+    def _find_backend(self, settings: dict[str, Any]) -> Kind:
         if "num_envs" in inspect.signature(self.function).parameters:
             return "vector"
         try:

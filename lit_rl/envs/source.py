@@ -85,6 +85,11 @@ class EnvSource:
         return is_gymnasiums_own(self.env_id) and not self.wrappers
 
     @property
+    def is_old_gym(self) -> bool:
+        """Such a game often drives a program of its own, on a fixed port."""
+        return re.search(r"\b(OldGym|GymV21Environment)-v0$", self.env_id) is not None
+
+    @property
     def runs_no_users_code(self) -> bool:
         return self.is_stock and is_stock(self.opponents)
 

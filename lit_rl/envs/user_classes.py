@@ -22,7 +22,7 @@ def find_env_class(env_id: str) -> type | None:
     if not re.fullmatch(r"[\w.]+[.:]\w+", env_id) or env_id.rpartition(":")[2] in gymnasium.registry:
         return None
     try:
-        return _find_class(env_id, ENV_CLASSES, "a Gymnasium, vector, tensor or PettingZoo env")
+        return find_class(env_id, ENV_CLASSES, "a Gymnasium, vector, tensor or PettingZoo env")
     except SetupError:
         if env_id.rpartition(":")[2] in gymnasium.registry:  # importing the module has registered it
             return None
@@ -45,7 +45,7 @@ def find_wrapper(setting: WrapperSetting, for_vector_env: bool = False) -> Calla
     owner, name = split_path(parts["class_path"])
     path = parts["class_path"] if owner else f"gymnasium.wrappers.{'vector.' * for_vector_env}{name}"
     bases = (gymnasium.vector.VectorWrapper,) if for_vector_env else (gymnasium.Wrapper, BaseWrapper)
-    wrapper = _find_class(path, bases, "a vector env's wrapper" if for_vector_env else "a wrapper")
+    wrapper = find_class(path, bases, "a vector env's wrapper" if for_vector_env else "a wrapper")
     arguments = parts.get("init_args") or {}
     try:
         inspect.signature(wrapper).bind(None, **arguments)
@@ -54,7 +54,7 @@ def find_wrapper(setting: WrapperSetting, for_vector_env: bool = False) -> Calla
     return partial(wrapper, **arguments)
 
 
-def _find_class(path: str, bases: tuple[type, ...], kind: str) -> Any:
+def find_class(path: str, bases: tuple[type, ...], kind: str) -> Any:
     if (found := import_named(path)) is None:
         owner, name = split_path(path)
         if (module := import_named(owner)) is None:

@@ -32,23 +32,30 @@ def mean_distances(rows: Tensor, columns: Tensor) -> Tensor:
 
 
 def cluster_labels(sequences: Tensor, linked: np.ndarray, cut: float = 1.0) -> np.ndarray:
+    return cluster_levels(sequences, linked, cut)[0]
+
+
+def cluster_levels(sequences: Tensor, linked: np.ndarray, cut: float = 1.0) -> list[np.ndarray]:
     """Links some of `[time, sequence, feature]` by average distance, up to `cut` times their mean distance.
 
-    Each other sequence joins the cluster whose members are on average nearest to it.
+    Each other sequence joins the cluster whose members are on average nearest to it. Those labels come
+    first, and then the labels after each further link, until one cluster is left.
     """
     from scipy.cluster.hierarchy import fcluster, linkage
     from scipy.spatial.distance import squareform
 
     if len(linked) < 2:
-        return np.zeros(sequences.shape[1], int)
+        return [np.zeros(sequences.shape[1], int)]
     to_linked = mean_distances(sequences, sequences[:, linked]).double().numpy(force=True)
     among = to_linked[linked]
-    tree = linkage(squareform(among, checks=False), "average")
-    linked_labels = fcluster(tree, cut * among.mean(), "distance") - 1
-    membership = np.eye(linked_labels.max() + 1)[linked_labels]
+    tree, lowest = linkage(squareform(among, checks=False), "average"), cut * among.mean()
+    finest, *coarser = (
+        fcluster(tree, height, "distance") - 1 for height in (lowest, *tree[tree[:, 2] > lowest, 2])
+    )
+    membership = np.eye(finest.max() + 1)[finest]
     labels = (to_linked @ (membership / membership.sum(axis=0))).argmin(axis=1)
-    labels[linked] = linked_labels
-    return labels
+    labels[linked] = finest
+    return [labels, *(each[membership.argmax(axis=0)][labels] for each in coarser)]
 
 
 def warping_distances(sequences: list[Tensor]) -> Tensor:

@@ -10,7 +10,7 @@ from lit_rl.core import SOLO, HostObs, PolicyState, SavedState, Step, TeamStep
 from lit_rl.core.nests import assign, map_leaves, to_device, to_tensors
 from lit_rl.core.steps import by_group
 from lit_rl.networks.policy import Policy
-from lit_rl.networks.team_policy import TeamPolicy
+from lit_rl.networks.team_policy import TeamPolicy, policies_by_group
 
 
 class SlotStates:
@@ -47,7 +47,7 @@ class Acting:
 
     def __init__(self, policy: Policy | TeamPolicy, count: int, sample: bool = False) -> None:
         self.is_team, self.sample = isinstance(policy, TeamPolicy), sample
-        self.members = policy.members if isinstance(policy, TeamPolicy) else {SOLO: policy}
+        self.members = policies_by_group(policy)
         self.slots = np.arange(count)
         self.states = SlotStates(
             {

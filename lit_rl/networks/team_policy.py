@@ -5,7 +5,7 @@ from typing import Any
 
 from torch import nn
 
-from lit_rl.core import PolicyState, TeamSpec
+from lit_rl.core import SOLO, PolicyState, TeamSpec
 from lit_rl.core.descriptions import describe
 from lit_rl.errors import SetupError
 from lit_rl.networks.policy import Policy
@@ -56,3 +56,7 @@ class TeamPolicy(nn.Module):
     def description(self) -> dict[str, Any]:
         members = {group: member.description() for group, member in self.members.items()}
         return describe(type(self)) | {"arguments": {"members": members}}
+
+
+def policies_by_group(policy: Policy | TeamPolicy) -> dict[str, Policy]:
+    return policy.members if isinstance(policy, TeamPolicy) else {SOLO: policy}

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from lit_rl.optim.curvature import Average, ByParameter
+from lit_rl.optim.curvature import ALONE, Average, ByParameter
 
 # Samples are processed in chunks of about this many elements: an image batch's patches and per-sample
 # gradients would not fit in memory at once, and on a CPU a small chunk stays in the cache.
@@ -40,7 +40,11 @@ class Block:
         if isinstance(layer, nn.Conv2d):
             deltas = deltas.movedim(1, -1)
         self._deltas = deltas.reshape(len(deltas), -1, outputs)
-        self._samples, self._positions, _ = self._deltas.shape
+        self.samples, self._positions, _ = self._deltas.shape
+        self.has_all_samples = average is ALONE
+        self.score_elements = self.samples * (
+            outputs + columns if self._positions == 1 else outputs * columns
+        )
         per_sample = self._positions * (outputs + columns) + (self._positions > 1) * outputs * columns
         self._chunk_size = max(1, (CPU_CHUNK if inputs.is_cpu else DEVICE_CHUNK) // per_sample)
 
@@ -83,8 +87,31 @@ class Block:
             total += _outer_sum(projections * deltas, activations)
         return self._mean(total)[0]
 
+    def scores(self) -> tuple[Tensor, Tensor]:
+        """This rank's, in float64. The rows' outer products, flattened, are the J of the block JᵀJ."""
+        lefts, rights = zip(*self._factored_scores(), strict=True)
+        return torch.cat(lefts) / self.samples**0.5, torch.cat(rights)
+
+    def dense(self) -> Tensor:
+        """The whole block, in float64."""
+        size = self.gradient.numel()
+        total = self.gradient.new_zeros(size, size, dtype=torch.float64)
+        for left, right in self._factored_scores():
+            scores = (left[:, :, None] * right[:, None]).flatten(1)
+            total.addmm_(scores.T, scores)
+        return self._mean(total)[0]
+
+    def _factored_scores(self) -> Iterator[tuple[Tensor, Tensor]]:
+        """A sum over several positions has no factors, so it stands beside a 1."""
+        for deltas, activations in self._chunks():
+            if self._positions == 1:
+                yield deltas[:, 0].double(), activations[:, 0].double()
+            else:
+                scores = (deltas.double().mT @ activations.double()).flatten(1)
+                yield scores, scores.new_ones(len(scores), 1)
+
     def _mean(self, *totals: Tensor) -> list[Tensor]:
-        return self._average([total / self._samples for total in totals])
+        return self._average([total / self.samples for total in totals])
 
     def _chunks(self) -> Iterator[tuple[Tensor, Tensor]]:
         """Deltas and activations, as `[chunk, positions, outputs]` and `[chunk, positions, columns]`."""

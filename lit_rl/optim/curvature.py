@@ -13,6 +13,7 @@ from lit_rl.optim.forward_pass import ForwardPass
 Average = Callable[[list[Tensor]], list[Tensor]]
 ByParameter = dict[Tensor, Tensor]
 State = dict[str, Any]
+ALONE: Average = list  # the mean over one rank
 
 
 class Curvature(RemembersArguments, ABC):

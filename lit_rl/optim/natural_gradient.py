@@ -12,7 +12,7 @@ from torch.distributions import Distribution
 
 from lit_rl.core import at_least, one_of, positive
 from lit_rl.functional.line_search import Outcome, Trial
-from lit_rl.optim.curvature import Average, ByParameter, Curvature
+from lit_rl.optim.curvature import ALONE, Average, ByParameter, Curvature
 from lit_rl.optim.distributions import mean_kl, snapshot
 from lit_rl.optim.forward_pass import Fisher, ForwardPass
 from lit_rl.optim.problem import Problem
@@ -71,11 +71,14 @@ class NaturalGradient(torch.optim.Optimizer):
         self.module, self.curvature = module, curvature
         self.step_size = LineSearch() if step_size is None else step_size
         self.fisher = one_of("fisher", fisher, get_args(Fisher))
-        self.average: Average = list
+        self.average: Average = ALONE
         self.on_gradients: Callable[[Tensor, ByParameter], None] | None = None
 
-    def step(self, problem: Problem) -> dict[str, Tensor]:  # type: ignore[override]
+    def step(self, problem: Problem, kl_share: float = 1.0) -> dict[str, Tensor]:  # type: ignore[override]
         """Take one step, or leave the parameters exactly as they are if none is acceptable.
+
+        Args:
+            kl_share: The share of `max_kl` that this step is sized for.
 
         Returns:
             0-d tensors, equal on all ranks: the `loss` before the step (without weight decay), its
@@ -83,7 +86,7 @@ class NaturalGradient(torch.optim.Optimizer):
             `accepted` (1 or 0), and the number of rejected sizes, `backtracks`.
         """
         proposal = self.propose(problem)
-        outcome = self._move(problem, proposal, measures=True)
+        outcome = self._move(problem, proposal, measures=True, kl_share=kl_share)
         report = {
             "improvement": outcome.trial.improvement,
             "kl": outcome.trial.kl,
@@ -129,7 +132,7 @@ class NaturalGradient(torch.optim.Optimizer):
         return loss, {p: mean.add(p.detach(), alpha=decay) for p, mean in zip(local, means, strict=True)}
 
     @torch.no_grad()
-    def _move(self, problem: Problem, proposal: Proposal, measures: bool) -> Outcome:
+    def _move(self, problem: Problem, proposal: Proposal, measures: bool, kl_share: float = 1.0) -> Outcome:
         max_kl, weight_decay = (self.param_groups[0][key] for key in ("max_kl", "weight_decay"))
         slope = _dot(proposal.gradients, proposal.directions)
         if not 0 < slope < math.inf:
@@ -156,7 +159,9 @@ class NaturalGradient(torch.optim.Optimizer):
 
         before, outcome = objective(proposal.loss), Outcome()
         try:
-            outcome = self.step_size.choose(attempt, math.sqrt(2 * max_kl / (slope + 1e-8)), slope, max_kl)
+            outcome = self.step_size.choose(
+                attempt, math.sqrt(2 * kl_share * max_kl / (slope + 1e-8)), slope, max_kl
+            )
         finally:
             place(outcome.step_size)
         return outcome

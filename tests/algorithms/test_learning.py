@@ -3,8 +3,10 @@
 import math
 from functools import partial
 
+import gymnasium
 import pytest
 import torch
+from gymnasium.wrappers import TransformReward
 
 from lit_rl.callbacks import Evaluation
 from lit_rl.errors import SetupError
@@ -84,6 +86,27 @@ def test_each_curvature_learns_as_policy_and_as_critic(curvature):
     )
     settings = {"policy_optimizer": optimizer, "critic_optimizer": optimizer, "critic_epochs": 1}
     assert learned_return("npg", actions="continuous", **settings) > 0.85
+
+
+def test_npg_shrinks_its_steps_with_the_advantages_once_those_are_small():
+    module = ALGORITHMS["npg"](shrink_below=0.5)
+    fit(module, small_data("npg", total_steps=64))
+    del module.policy_optimizer.param_groups[0]["advantage_variance"]
+    # The variances are 4, 4, 1 and 0, and their running means 4, 4, 3 and 2.25.
+    shares = [module.kl_share(torch.tensor([-size, size])) for size in (2.0, 2.0, 1.0, 0.0)]
+    assert shares == pytest.approx([1, 1, 2 / 3, 0])
+
+
+@pytest.mark.parametrize(("shrink_below", "low", "high"), [(0.25, 0, 2e-3), (0, 3e-3, 1)])
+def test_npg_stays_put_when_its_advantages_are_only_the_critics_last_errors(shrink_below, low, high):
+    module = ALGORITHMS["npg"](shrink_below=shrink_below, discount=0.0, critic_learning_rate=0.003)
+
+    def make_env():
+        return TransformReward(gymnasium.make("Match-v0", actions="continuous"), lambda reward: 1.0)
+
+    data = small_data("npg", make_env, total_steps=2560)
+    fit(module, data, watch := Watch())
+    assert low <= max(row["train/kl"] for row in watch.seen[-5:]) < high
 
 
 def test_npg_learns_with_stock_optimizers():

@@ -1,4 +1,5 @@
 import multiprocessing
+import re
 import signal
 from pathlib import Path
 
@@ -8,6 +9,7 @@ import torch
 
 from lit_rl.callbacks.carbon import Carbon, Meter
 from lit_rl.datamodules import Actors
+from lit_rl.errors import SetupError
 from support.commands import assert_identical, checkpoint, lit_rl, small, summary, wait_until
 from support.training import ALGORITHMS, Watch, fit, small_data
 
@@ -30,6 +32,26 @@ def test_every_transition_sent_arrives_exactly_once(actors, envs, steps):
     assert len({name for name, *_ in sent}) == actors.count * envs
     assert (next_obs - obs == [0, 1]).all()
     assert not multiprocessing.active_children()
+
+
+def test_a_slow_free_actor_holds_up_neither_the_others_nor_the_learner():
+    def run(count, steps):
+        Path("slow").unlink(missing_ok=True)
+        data = numbered(Actors(count, 2, free=True), env_kwargs={"fail": "one is slow"}, total_steps=steps)
+        fit(module := ALGORITHMS["dqn"](), data)
+        return module.clock.updates, data.samplers[""].gather(torch.arange(steps), torch.ones(steps)).obs
+
+    assert run(count=1, steps=6)[0] > 6  # updates_per_step alone would give none
+    _, obs = run(count=2, steps=200)
+    assert (obs[:, 0] == int(Path("slow").readlink().name)).sum() < 50
+    for name in obs[:, 0].unique():
+        counts = obs[obs[:, 0] == name, 1].tolist()
+        assert counts == list(range(len(counts)))
+
+
+def test_free_actors_need_processes():
+    with pytest.raises(SetupError, match="need processes"):
+        Actors(free=True, processes=False)
 
 
 def test_actors_wait_for_a_slow_learner_and_the_ratio_holds():
@@ -92,6 +114,20 @@ def test_actors_are_forked_before_the_energy_meter_starts_its_subprocesses(monke
 def failing(fail, **flags):
     env = {"data__env_id": "support.envs:Numbered-v0", "data__env_kwargs": {"fail": fail, "at": 35}}
     return small("sac/apex_cartpole", data__num_envs=1, eval_episodes=0, **env | flags)
+
+
+@pytest.mark.parametrize(
+    ("fail", "message"),
+    [("raise", "the motor is on fire"), ("die", "exit code -9"), ("hang", "no answer in 1 s")],
+)
+def test_a_failed_free_actor_is_named_and_the_run_goes_on(fail, message, capsys, caplog):
+    flags = {"data__actors__free": True, "data__actors__timeout": 1 if fail == "hang" else 60}
+    assert lit_rl(failing(fail, **flags, data__actors__chunk_steps=4, total_steps=100)) == 1
+    assert re.search(f"Actor [01] .*{message}", capsys.readouterr().err, re.DOTALL)
+    assert 32 <= (steps := checkpoint()["lit_rl"]["clock"]["env_steps"]) <= 64
+    assert lit_rl(["fit", "--run_dir=run", f"--total_steps={steps + 8}"]) == 0
+    assert "Episodes restart" in caplog.text
+    assert not multiprocessing.active_children()
 
 
 @pytest.mark.parametrize(

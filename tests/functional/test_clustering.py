@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from lit_rl.functional.clustering import (
     adjusted_rand_index,
     cluster_labels,
+    cluster_levels,
     mean_distances,
     resample,
     warping_distances,
@@ -27,6 +28,13 @@ def test_sequences_are_stretched_to_the_mean_length():
 def test_distances_are_euclidean_at_each_step_and_then_averaged():
     steps = torch.tensor([[[0.0, 0], [3, 4]], [[1, 1], [1, 2]]])
     assert mean_distances(steps, steps).tolist() == [[0, 3], [3, 0]]
+
+
+def test_levels_join_the_nearest_clusters_first_and_carry_the_unlinked_along():
+    places = resample([line(place) for place in (0, 1, 10, 11, 100, 9, 99)])
+    levels = cluster_levels(places, linked=np.arange(5), cut=0.1)
+    groups = [sorted(np.flatnonzero(labels == each).tolist() for each in set(labels)) for labels in levels]
+    assert groups == [[[0, 1], [2, 3, 5], [4, 6]], [[0, 1, 2, 3, 5], [4, 6]], [list(range(7))]]
 
 
 @given(st.lists(st.integers(1, 6), min_size=1, max_size=5), st.integers(0, 99))

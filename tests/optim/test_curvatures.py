@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any
 
@@ -269,10 +269,36 @@ def test_layers_without_a_block_get_the_diagonal(curvature: Callable[[float], Cu
 
 
 @every_network
-def test_tengrad_solves_with_the_dense_block(name: str) -> None:
-    gradients, directions, _ = make(name).solve(TENGraD(DAMPING, iterations=500, tolerance=1e-13))
-    for layer, scores in make(name).scores().items():
+@pytest.mark.parametrize(
+    ("samples", "settings", "kept"),
+    [
+        (2, {"iterations": 1}, {"scores", "cholesky"}),
+        (100, {"iterations": 1}, {"cholesky"}),
+        (24, {"iterations": 500, "tolerance": 1e-13, "most_bytes": 0}, {"basis"}),
+    ],
+)
+def test_tengrad_solves_with_the_dense_block(name: str, samples: int, settings: dict, kept: set) -> None:
+    case = make(name, samples)
+    gradients, directions, state = case.solve(TENGraD(DAMPING, refresh_every=2, **settings))
+    for layer, scores in case.scores().items():
         assert_solves(damped(second_moment(scores)), by_layer(directions)[layer], by_layer(gradients)[layer])
+    assert kept in [set(own["inverse"]) for own in state.values()]
+
+
+@pytest.mark.parametrize("samples", [3, 100])
+def test_tengrad_reuses_its_inverse_until_it_is_due_and_saves_none_that_is_spent(samples: int) -> None:
+    cases = [make("convolution", samples, seed) for seed in range(3)]
+    network = cases[0].network
+    optimizer = NaturalGradient(network, TENGraD(DAMPING, refresh_every=2), fisher="empirical")
+    for case, source in zip(cases, (0, 0, 2), strict=True):
+        proposal = optimizer.propose(replace(case.problem, predict=network))
+        gradients, directions = (
+            by_layer({name: found[each] for name, each in network.named_parameters()})
+            for found in proposal[2:]
+        )
+        for layer, scores in cases[source].scores().items():
+            assert_solves(damped(second_moment(scores)), directions[layer], gradients[layer])
+        assert {"inverse" in own for own in optimizer.state.values()} == {case is not cases[1]}
 
 
 @every_network
@@ -352,7 +378,7 @@ def test_ekfacs_scales_restart_from_the_eigenvalues() -> None:
     assert_close(blended, 0.9 * torch.outer(outputs, inputs) + 0.1 * fresh)
 
 
-@pytest.mark.parametrize("curvature", [KFAC, EKFAC, TENGraD])
+@pytest.mark.parametrize("curvature", [KFAC, EKFAC])
 def test_the_basis_is_refreshed_on_schedule(curvature: Callable[..., Curvature]) -> None:
     case = make("gaussian")
     optimizer, bases = NaturalGradient(case.network, curvature(refresh_every=2), fisher="sampled"), []

@@ -1,5 +1,6 @@
 """Tiny envs whose right answers are known. Importing this module registers them."""
 
+import contextlib
 import os
 import signal
 import time
@@ -164,6 +165,8 @@ class Numbered(gymnasium.Env):
         if self.log:
             with open(self.log, "a") as log:
                 print(self.name, self.count, action, file=log)
+        if self.fail == "one is slow" and self._is_the_slow_one():
+            time.sleep(0.2)
         if self.count == self.at and self.fail == "raise":
             raise ValueError("the motor is on fire")
         if self.count == self.at and self.fail == "die":
@@ -179,6 +182,11 @@ class Numbered(gymnasium.Env):
             False,
             {},
         )
+
+    def _is_the_slow_one(self):
+        with contextlib.suppress(FileExistsError):
+            os.symlink(str(self.name), "slow")
+        return os.readlink("slow") == str(self.name)
 
 
 class Rivals(gymnasium.Env):

@@ -36,6 +36,7 @@ RUNS |= {
     f"tensor-{name}": (f"{name}/cartpole", TENSORS | {"model__normalise_obs": True})
     for name in ("ppo", "dqn")
 }
+RUNS["shared_envs"] = ("sac/apex_cartpole", {"data__share_envs": True})
 EXAMPLES = Path(__file__).parents[2] / "examples"
 RUNS["example"] = ("ppo/cartpole", {"config": EXAMPLES / "a2c.yaml"})
 UPDATES = {name: (name, {}) for name in ("td3", "spiking", "sac", "dqn")}
@@ -101,6 +102,8 @@ def main(rank):
         faulty = {"fail": "die", "at": 35} if rank == 1 else {}
         env = {"data__env_id": "support.envs:Numbered-v0", "data__env_kwargs": faulty, "data__num_envs": 1}
         print("exit code", lit_rl(small("sac/apex_cartpole", "dead_actor", eval_episodes=0, **env)))
+        free = small("sac/apex_cartpole", "free_actors", data__actors__free=True)
+        lit_rl(free + callback("SaveEachRank"))
     torch.distributed.destroy_process_group()
 
 

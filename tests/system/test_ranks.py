@@ -77,6 +77,12 @@ def test_an_update_of_two_ranks_equals_one_process_on_both_batches(trained, case
     torch.testing.assert_close(after, expected, rtol=1e-6, atol=1e-7)
 
 
+def test_ranks_with_free_actors_take_their_extra_updates_together(trained):
+    first, second = (torch.load(trained / "free_actors" / f"rank{rank}.pt") for rank in range(2))
+    assert_identical(first["shared"], second["shared"])
+    assert summary(trained / "free_actors")["env_steps"] == 240
+
+
 def test_one_ranks_dead_actor_stops_both_after_a_checkpoint(trained):
     output = (trained / "output").read_text()
     assert output.count("exit code 1") == 2

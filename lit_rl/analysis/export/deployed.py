@@ -11,18 +11,13 @@ from torch import Tensor, nn
 
 from lit_rl.core import ArraySpec, Obs, ObsSpec
 from lit_rl.core.action_mapping import ActionMapping
-from lit_rl.core.nests import map_leaves
+from lit_rl.core.nests import leaf_name, map_leaves
 from lit_rl.networks import Policy
 from lit_rl.networks.encoders import NatureCNN
 
 Inputs = dict[
     str, np.ndarray
 ]  # a batch of observations, by input name, and then any parts of the policy's state
-
-
-def input_name(path: tuple[Any, ...]) -> str:
-    """`obs` for a plain observation; for a part of a Dict or Tuple, its keys or positions joined by dots."""
-    return ".".join(map(str, path)) or "obs"
 
 
 def state_names(policy: Policy) -> dict[str, str]:
@@ -33,7 +28,7 @@ def state_names(policy: Policy) -> dict[str, str]:
 def assemble(spec: ObsSpec, part: Callable[[str, ArraySpec], Any], path: tuple[str, ...] = ()) -> Obs:
     """An observation as a policy takes it, from what `part` gives for each input's name and spec."""
     if isinstance(spec, ArraySpec):
-        return part(input_name(path), spec)
+        return part(leaf_name(path), spec)
     return {key: assemble(child, part, (*path, key)) for key, child in spec.items()}
 
 
@@ -56,7 +51,7 @@ class Deployed(nn.Module):
         self.spec = policy.acting_spec.stored_obs
         paths = optree.tree_paths(self.spec)  # type: ignore[arg-type]
         is_bare = isinstance(self.spec, ArraySpec) or (policy.only_part and len(paths) == 1)
-        self.only_input = input_name(paths[0]) if is_bare else None
+        self.only_input = leaf_name(paths[0]) if is_bare else None
 
     def forward(self, obs: Any, state: tuple[Tensor, ...] = ()) -> Tensor | tuple[Tensor, tuple[Tensor, ...]]:
         named = {self.only_input: obs} if self.only_input else obs

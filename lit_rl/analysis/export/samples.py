@@ -5,17 +5,18 @@ from contextlib import closing
 from typing import Any
 
 import numpy as np
-import optree
 from gymnasium import spaces
 
 from lit_rl.analysis.evaluation import greedy_play, start_evaluation
-from lit_rl.analysis.export.deployed import Inputs, input_name, state_names
+from lit_rl.analysis.export.deployed import Inputs, state_names
 from lit_rl.core import ObsSpec, Seeds, Turn
+from lit_rl.core.nests import leaf_name, leaves_by_name
 from lit_rl.core.spec import ACTION_MASK, SOLO
 from lit_rl.envs import EnvSource
 from lit_rl.errors import SetupError
 from lit_rl.networks import Policy, TeamPolicy
 from lit_rl.networks.acting import Acting
+from lit_rl.networks.team_policy import policies_by_group
 
 ROWS = 32  # of each kind, real and random
 LONGEST_WAIT = 1_000  # steps, for a group that seldom has a turn
@@ -25,7 +26,7 @@ def sample_inputs(
     policy: Policy | TeamPolicy, source: EnvSource, seeds: Seeds, float_type: str
 ) -> dict[str, Inputs]:
     """For each group, observations from greedy play and then random ones."""
-    members = policy.members if isinstance(policy, TeamPolicy) else {SOLO: policy}
+    members = policies_by_group(policy)
     real: dict[str, list[Inputs]] = {group: [] for group in members}
     obs_spaces: Mapping[str, spaces.Space] = {
         group: _space_of(member.acting_spec.stored_obs) for group, member in members.items()
@@ -43,7 +44,7 @@ def _play(policy: Policy | TeamPolicy, envs: Any, obs: Any) -> dict[str, list[In
     for _ in range(LONGEST_WAIT):
         for turn in obs if isinstance(policy, TeamPolicy) else [Turn(SOLO, obs, acting.slots)]:
             if len(seen[turn.group]) < ROWS:
-                seen[turn.group].append(_by_name(turn.obs))
+                seen[turn.group].append(leaves_by_name(turn.obs))
         if all(len(rows) == ROWS for rows in seen.values()):
             break
         acting.follow(step := envs.step(acting.actions(obs)))
@@ -51,15 +52,10 @@ def _play(policy: Policy | TeamPolicy, envs: Any, obs: Any) -> dict[str, list[In
     return seen
 
 
-def _by_name(nest: Any) -> dict[str, Any]:
-    paths, leaves, _ = optree.tree_flatten_with_path(nest)
-    return dict(zip(map(input_name, paths), leaves, strict=True))
-
-
 def _inputs(policy: Policy, space: spaces.Space, seen: list[Inputs], random: np.random.Generator) -> Inputs:
     inputs: Inputs = {}
     needed, state, names = (
-        _by_name(policy.acting_spec.stored_obs),
+        leaves_by_name(policy.acting_spec.stored_obs),
         policy.acting_state(1),
         state_names(policy),
     )
@@ -92,7 +88,7 @@ def _parts(space: Any, path: tuple[Any, ...] = ()) -> Iterator[tuple[str, Any]]:
         for key, part in space.items() if isinstance(space, spaces.Dict) else enumerate(space):
             yield from _parts(part, (*path, key))
     else:
-        yield input_name(path), space
+        yield leaf_name(path), space
 
 
 def _random_rows(space: Any, real: np.ndarray, random: np.random.Generator) -> np.ndarray:

@@ -21,7 +21,7 @@ from lit_rl.envs.adapters.masks import (
     with_mask,
 )
 from lit_rl.envs.adapters.spaces import env_spec
-from lit_rl.envs.opponents import Name, Schedule
+from lit_rl.envs.opponents import Fixed, Name, Schedule
 
 
 class RawReward(gymnasium.Wrapper):
@@ -104,6 +104,7 @@ class GymnasiumEnvs(SingleAgentEnvs):
     ) -> None:
         self.count, self.episodic_life, self.opponents = len(envs), episodic_life, opponents
         self.first, self.pace, self.env_steps = first, pace, 0
+        self._set_aside: tuple[Schedule | None, int, list[tuple[int, int]]] | None = None
         env = envs[0]
         may_have_mask = (
             may_have_mask_beside_obs(env.observation_space, env.action_space) and not ignores_masks
@@ -164,6 +165,21 @@ class GymnasiumEnvs(SingleAgentEnvs):
                     break
             raw_obs.append(obs)
         report_differences(self.games, snapshot)
+        return stack_observations(self.spec.stored_obs, raw_obs)
+
+    def lend(self, variant: str | None) -> None:
+        places = [(game.seed, game.number) for game in self.games]
+        self._set_aside = self._set_aside or (self.opponents, self.env_steps, places)
+        if schedule := self._set_aside[0]:
+            self.opponents = Fixed(next(name for name in schedule.opponents if str(name) == variant))
+
+    def take_back(self, seeds: list[int]) -> HostObs:
+        assert self._set_aside is not None
+        (self.opponents, self.env_steps, places), self._set_aside = self._set_aside, None
+        raw_obs = []
+        for game, (seed, number) in zip(self.games, places, strict=True):
+            game.seed = seed
+            raw_obs.append(self._begin(game, number + 1))
         return stack_observations(self.spec.stored_obs, raw_obs)
 
     def close(self) -> None:

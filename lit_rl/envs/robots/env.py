@@ -4,12 +4,14 @@ import copy
 import inspect
 import operator
 from collections.abc import Callable, Mapping
+from itertools import chain
 from typing import Any
 
 import numpy as np
 from gymnasium import spaces
 from pettingzoo import AECEnv
 
+from lit_rl.core import at_least
 from lit_rl.envs.robots import checks
 from lit_rl.envs.robots.bodies import ACTION_CHANNELS
 from lit_rl.envs.robots.floor import Floor
@@ -36,9 +38,11 @@ class RobotsEnv(AECEnv):
         full_observation: Whether robots see the whole room, or only what their cameras have shown.
         intention: How the map of the other robots' remaining paths is drawn, if there is one.
         intention_channels: How each other robot's target gets channels of its own, if it does.
+        separate_intention: Whether the intention map is an array of its own, as it must be to be predicted.
         history: Whether there is a map of the paths that the other robots have just driven.
         straight_distance: Whether there is a map of the straight-line distance to the receptacle.
         progress: Whether progress towards the receptacle is measured by "path" or "straight".
+        time_cost: What each simulation step costs each robot.
         inactivity: Decisions per robot with no cube gathered, after which an episode is truncated.
         time_limit: Simulation steps after which an episode is truncated.
         render_mode: "rgb_array" for a picture from above.
@@ -63,9 +67,11 @@ class RobotsEnv(AECEnv):
         full_observation: bool = True,
         intention: str | None = None,
         intention_channels: str | None = None,
+        separate_intention: bool = False,
         history: bool = False,
         straight_distance: bool = False,
         progress: str = "path",
+        time_cost: float = 0.0,
         inactivity: int | None = 25,
         time_limit: int | None = None,
         render_mode: str | None = None,
@@ -80,6 +86,7 @@ class RobotsEnv(AECEnv):
         self.window = Window(checks.map_size(map_size), checks.resolution(pixels_per_metre, room))
         self.full_observation = checks.switch("full_observation", full_observation)
         self.progress = checks.choice("progress", progress, ("path", "straight"))
+        self.time_cost = at_least("time_cost", time_cost, 0)
         self.inactivity = None if inactivity is None else checks.count("inactivity", inactivity)
         self.time_limit = None if time_limit is None else checks.count("time_limit", time_limit)
         self.render_mode = checks.choice("render_mode", render_mode, ("rgb_array", None))
@@ -93,10 +100,13 @@ class RobotsEnv(AECEnv):
             intention_channels=checks.choice(
                 "intention_channels", intention_channels, (*PLANES_PER_ROBOT, None)
             ),
+            separate_intention=checks.switch("separate_intention", separate_intention),
         )
+        if separate_intention and intention is None:
+            raise SetupError("separate_intention needs an intention map, such as `intention: ramp`.")
         if straight_distance and not self.channels.has_receptacle:
             raise SetupError("straight_distance needs a receptacle, and a rescue team has none.")
-        self.channel_names = (*MARK_NAMES, *self.channels.field_names)
+        self.channel_names = (*MARK_NAMES, *chain(*self.channels.parts.values()))
         self._declare_agents()
         self._rng = np.random.default_rng()
         self._floor: Floor | None = None
@@ -114,7 +124,9 @@ class RobotsEnv(AECEnv):
         room = draw_room(self.room, self.channels.has_receptacle, self._rng)
         if self._floor is None or self._floor.room != room:  # the same room keeps its shortest paths
             self._floor = Floor(room, self.window.pixels_per_metre)
-        self.world = World(self._floor, self.team, self.full_observation, self.progress, self._rng)
+        self.world = World(
+            self._floor, self.team, self.full_observation, self.progress, self._rng, self.time_cost
+        )
         self.agents = list(self.possible_agents)
         self.robots = dict(zip(self.agents, self.world.robots, strict=True))
         self.rewards = dict.fromkeys(self.agents, 0.0)
@@ -190,13 +202,16 @@ class RobotsEnv(AECEnv):
         self.action_spaces: dict[str, Any] = {
             agent: spaces.Discrete(ACTION_CHANNELS[kind] * size * size) for agent, kind in kinds.items()
         }
-        self.observation_spaces = {
-            agent: spaces.Dict(
-                marks=spaces.Box(0, FULL_MARK, (len(MARK_NAMES), size, size), np.uint8),
-                fields=spaces.Box(-1, 8, (len(self.channels.field_names), size, size), np.float32),
-            )
-            for agent in kinds
+        self.observation_spaces = {agent: self._observation_space() for agent in kinds}
+
+    def _observation_space(self) -> spaces.Dict:
+        sides = self.window.size, self.window.size
+        parts: dict[str, spaces.Space] = {
+            "marks": spaces.Box(0, FULL_MARK, (len(MARK_NAMES), *sides), np.uint8)
         }
+        for part, names in self.channels.parts.items():
+            parts[part] = spaces.Box(-1, 8, (len(names), *sides), np.float32)
+        return spaces.Dict(list(parts.items()))
 
     def _select(self, robot: Robot) -> None:
         self.agent_selection = self.possible_agents[self.world.robots.index(robot)]

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import chain
 
 import numpy as np
 
@@ -28,6 +29,7 @@ class StateChannels:
     history: bool
     intention: str | None
     intention_channels: str | None
+    separate_intention: bool
 
     @cached_property
     def field_names(self) -> tuple[str, ...]:
@@ -36,17 +38,24 @@ class StateChannels:
             "receptacle_distance": self.has_receptacle,
             "robot_distance": True,
             "history": self.history,
-            "intention": self.intention is not None,
+            "intention": self.intention is not None and not self.separate_intention,
         }
         planes = PLANES_PER_ROBOT[self.intention_channels] if self.intention_channels else ()
         per_robot = [f"{plane}_{rank}" for rank in range(1, self.robot_count) for plane in planes]
         return (*(name for name, wanted in present.items() if wanted), *per_robot)
 
+    @cached_property
+    def parts(self) -> dict[str, tuple[str, ...]]:
+        """The channels of each array of real numbers."""
+        return {"fields": self.field_names} | (
+            {"intention": ("intention",)} if self.separate_intention else {}
+        )
+
     def observe(self, world: World, robot: Robot) -> dict[str, np.ndarray]:
         size, points = self.window.size, self.window.points(robot)
         cells = world.floor.cells(points)
-        fields = np.zeros((len(self.field_names), size * size), np.float32)
-        planes = dict(zip(self.field_names, fields, strict=True))
+        arrays = {part: np.zeros((len(names), size * size), np.float32) for part, names in self.parts.items()}
+        planes = dict(zip(chain(*self.parts.values()), chain(*arrays.values()), strict=True))
         goal, chart = world.room.receptacle, robot.chart
         if self.straight_distance:
             _draw_distances(planes["receptacle_straight_distance"], np.abs(points - goal))
@@ -57,8 +66,8 @@ class StateChannels:
         for rank, other in enumerate(sorted(others, key=lambda one: abs(one.position - robot.position)), 1):
             if other.motion:
                 self._draw_motion(planes, robot, other.motion, rank)
-        marks = self._marks(world, robot, cells)
-        return {"marks": marks.reshape(-1, size, size), "fields": fields.reshape(-1, size, size)}
+        arrays = {"marks": self._marks(world, robot, cells), **arrays}
+        return {part: array.reshape(-1, size, size) for part, array in arrays.items()}
 
     def _marks(self, world: World, robot: Robot, cells: np.ndarray) -> np.ndarray:
         marks = np.zeros((len(MARK_NAMES), len(cells)), np.uint8)

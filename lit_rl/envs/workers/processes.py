@@ -13,6 +13,7 @@ from collections import deque
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from multiprocessing.connection import Connection
+from operator import attrgetter
 from typing import Any
 
 import torch
@@ -115,7 +116,7 @@ def close_all(workers: Iterable[Worker | InlineWorker]) -> None:
 
 
 def _call(served: Any, method: str, arguments: tuple[Any, ...]) -> Any:
-    found = getattr(served, method)
+    found = attrgetter(method)(served)
     return found(*arguments) if callable(found) else found
 
 

@@ -8,21 +8,20 @@ from typing import Any
 import numpy as np
 
 from lit_rl.core import Envs, HostEnvs
-from lit_rl.envs.workers.processes import Worker, close_all
+from lit_rl.envs.workers.processes import InlineWorker, Worker, close_all
 
 
-class WorkerEnvs(HostEnvs[Any, Any, Any, Any]):
-    """`count` envs in `workers` processes, each of which builds its share with `make(count, first)`."""
+class JoinedEnvs(HostEnvs[Any, Any, Any, Any]):
+    """The envs of several workers, as one batch.
 
-    def __init__(self, make: Callable[[int, int], Envs], count: int, workers: int) -> None:
-        self.count = count
-        edges = np.linspace(0, count, min(workers, count) + 1).astype(int).tolist()
-        self.action_edges: list[int] = edges
+    Args:
+        edges: The number of each worker's first env, and then the count of all.
+        path: Leads from the object that a worker serves to its envs.
+    """
+
+    def __init__(self, workers: Sequence[Worker | InlineWorker], edges: list[int], path: str = "") -> None:
+        self.workers, self.path, self.count, self.action_edges = workers, path, edges[-1], edges
         self.shares = [slice(start, stop) for start, stop in pairwise(edges)]
-        self.workers = [
-            Worker(f"Env worker {number}", partial(make, share.stop - share.start, share.start))
-            for number, share in enumerate(self.shares)
-        ]
         self.spec = self._call("spec")[0]
         self.obs_spaces = self._call("obs_spaces")[0]
 
@@ -30,13 +29,12 @@ class WorkerEnvs(HostEnvs[Any, Any, Any, Any]):
         self._call("check")
 
     def reset(self, seeds: list[int], env_steps: int = 0) -> Any:
-        for worker, share in zip(self.workers, self.shares, strict=True):
-            worker.seed(seeds[share.start])
+        self.seed_workers(seeds)
         return self._waiting(self._call("reset", seeds, env_steps))
 
     def send(self, action: Any) -> None:
         for worker, (start, stop) in zip(self.workers, pairwise(self.action_edges), strict=True):
-            worker.send("step", action[start:stop])
+            worker.send(f"{self.path}step", action[start:stop])
 
     def receive(self) -> Any:
         steps = self._answers()
@@ -52,12 +50,23 @@ class WorkerEnvs(HostEnvs[Any, Any, Any, Any]):
             worker.seed(snapshot[share.start]["seed"] + snapshot[share.start]["number"])
         return self._waiting(self._call("restore", snapshot))
 
+    def lend(self, variant: str | None) -> None:
+        self._call("lend", None, variant)
+
+    def take_back(self, seeds: list[int]) -> Any:
+        self.seed_workers(seeds)
+        return self._waiting(self._call("take_back", seeds))
+
+    def seed_workers(self, seeds: list[int]) -> None:
+        for worker, share in zip(self.workers, self.shares, strict=True):
+            worker.seed(seeds[share.start])
+
     def close(self) -> None:
         close_all(self.workers)
 
     def _call(self, method: str, per_env: Sequence[Any] | None = None, *common: Any) -> list[Any]:
         for worker, share in zip(self.workers, self.shares, strict=True):
-            worker.send(method, *([] if per_env is None else [per_env[share]]), *common)
+            worker.send(self.path + method, *([] if per_env is None else [per_env[share]]), *common)
         return self._answers()
 
     def _waiting(self, obs: list[Any]) -> Any:
@@ -75,6 +84,18 @@ class WorkerEnvs(HostEnvs[Any, Any, Any, Any]):
         except Exception:
             self.close()
             raise
+
+
+class WorkerEnvs(JoinedEnvs):
+    """`count` envs in `workers` processes, each of which builds its share with `make(count, first)`."""
+
+    def __init__(self, make: Callable[[int, int], Envs], count: int, workers: int) -> None:
+        edges = np.linspace(0, count, min(workers, count) + 1).astype(int).tolist()
+        processes = [
+            Worker(f"Env worker {number}", partial(make, stop - start, start))
+            for number, (start, stop) in enumerate(pairwise(edges))
+        ]
+        super().__init__(processes, edges)
 
 
 def _join(parts: Sequence[Any]) -> Any:
