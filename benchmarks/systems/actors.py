@@ -1,4 +1,4 @@
-"""Actor scaling, and the costs of sampling and cluster eviction: python -m systems.actors [PART ...]"""
+"""Actor scaling, and the costs of sampling and eviction: python -m systems.actors [PART ...]"""
 
 import json
 import subprocess
@@ -77,7 +77,7 @@ def timed_fit(method: str, against: str, skip_steps: int, steps: int, *flags: st
 
 def scaling() -> None:
     print("An env that waits 5 ms a step, and one update for 20 steps")
-    arguments = ["--config=sac/apex_cartpole", "--compile=false", "--data.wrappers=[actors.Waiting]"]
+    arguments = ["--config=sac/apex_cartpole", "--compile=false", "--data.wrappers=[systems.actors.Waiting]"]
     arguments += ["--data.updates_per_step=0.05", "--data.random_steps=100"]
     one, four = (
         lit_rl_contender(
@@ -99,7 +99,7 @@ def sampling() -> None:
 
 def eviction() -> None:
     for capacity in (CAPACITY, 10 * CAPACITY):
-        print(f"Cluster eviction from {capacity:,} transitions")
+        print(f"Eviction from {capacity:,} transitions")
         flags = [f"--data.capacity={capacity}", f"--data.random_steps={capacity - 2000}"]
         timed_fit("victims", "the rest of the run", capacity, 60_000, *flags)
 

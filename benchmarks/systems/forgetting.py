@@ -16,13 +16,17 @@ import yaml
 RECIPE = ["--config=sac/soccer_small", "--compile=true"]
 WITHOUT_CPC = "--model.cpc=null"  # CPC changes nothing else, so a rule that does not use it need not train it
 ARMS = {
+    "clustered reserve": [],
+    "reserve": ["--data.eviction=Reserve", WITHOUT_CPC],
     "fifo": ["--data.eviction=Fifo", WITHOUT_CPC],
+    "cluster": ["--data.eviction=Cluster"],
     "true labels": ["--data.eviction=ByOpponent", WITHOUT_CPC],
-    "cluster": [],
     "reservoir": ["--data.eviction=Reservoir", WITHOUT_CPC],
-    "raw cluster": ["--data.eviction.uses_cpc=false", WITHOUT_CPC],
+    "raw clustered reserve": ["--data.eviction.uses_cpc=false", WITHOUT_CPC],
     "density": ["--data.eviction=Density"],
 }
+RARE = "--data.opponents.before.weights=[9, 1]"
+FIRST_SEED = 31  # the recipe was tuned on others
 FINAL_SHARE = 0.15  # of the run, over which the table averages
 
 
@@ -49,8 +53,7 @@ def report(arms: dict[str, list[Path]], out: Path) -> None:
         f"replay/share/{absent}": f"{absent}'s share of the replay's episodes",
     }
     figure, panels = plt.subplots(1, 3, figsize=(12, 3.4), layout="constrained")
-    print(f"Each seed's mean over the last {FINAL_SHARE:.0%} of the run: {'; '.join(titles.values())}")
-    kept = {}
+    print(f"{'; '.join(titles.values())}: at the end, by seed, and over the last {FINAL_SHARE:.0%} of the run")
     for arm, runs in arms.items():
         finals = []
         for panel, (name, title) in zip(panels, titles.items(), strict=True):
@@ -60,15 +63,9 @@ def report(arms: dict[str, list[Path]], out: Path) -> None:
                 steps / 1000, values.min(axis=0), values.max(axis=0), color=line.get_color(), alpha=0.12
             )
             panel.set(title=title, xlabel="thousand env steps")
-            finals.append(values[:, steps > (1 - FINAL_SHARE) * steps[-1]].mean(axis=1))
-        kept[arm] = finals[0].mean()
-        print(f"{arm:12}", *(f"{each.mean():6.2f} {each.round(2)}" for each in finals))
-    if {"fifo", "true labels"} <= kept.keys():
-        gap = kept["true labels"] - kept["fifo"]
-        print(
-            "Of the gap:",
-            ", ".join(f"{arm} {(value - kept['fifo']) / gap:.0%}" for arm, value in kept.items()),
-        )
+            late = values[:, steps > (1 - FINAL_SHARE) * steps[-1]].mean()
+            finals.append(f"{values[:, -1].mean():5.2f} {values[:, -1].round(2)} {late:5.2f}")
+        print(f"{arm:22}", *finals, sep=" | ")
     for panel in panels:
         panel.axvline(float(switch["at"]) / 1000, color="grey", linestyle=":")
     panels[0].legend()
@@ -78,13 +75,15 @@ def report(arms: dict[str, list[Path]], out: Path) -> None:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
-    parser.add_argument("--seeds", type=int, default=3)
+    parser.add_argument("--seeds", type=int, default=5)
+    parser.add_argument("--rare", action="store_true", help="The vanishing opponent plays one game in ten.")
     parser.add_argument("--arms", nargs="+", choices=ARMS, default=list(ARMS)[:4])
     options, flags = parser.parse_known_args()
     runs = {}
     for arm in options.arms:
         folder = options.folder / arm.replace(" ", "_")
         sweep = ["sweep", *RECIPE, f"--seeds={options.seeds}", f"--run_dir={folder}"]
+        sweep += [f"--seed_everything={FIRST_SEED}", *[RARE] * options.rare]
         subprocess.run([sys.executable, "-m", "lit_rl", *sweep, *ARMS[arm], *flags], check=True)
         runs[arm] = sorted(path.parent for path in folder.glob("*/summary.json"))
     report(runs, options.folder / "forgetting.png")

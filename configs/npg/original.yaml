@@ -21,6 +21,7 @@ model:
         lr: 0.001
         momentum: 0.95
     critic_epochs: 1
+    shrink_below: 0.0
     critic_target: returns
     critic_weight_decay: 0.001
     discount: 0.995

@@ -15,8 +15,7 @@ model:
           class_path: lit_rl.optim.TENGraD
           init_args:
             damping: 0.01
-            iterations: 10
-            tolerance: 0.01
+            refresh_every: 10
         step_size:
           class_path: lit_rl.optim.LineSearch
           init_args:

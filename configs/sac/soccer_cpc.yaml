@@ -1,4 +1,4 @@
-# Discrete SAC on Soccer. Opponent 7 vanishes halfway, and CPC's clusters keep its episodes in the replay
+# Discrete SAC on Soccer. Four actors play cycles of opponents, and CPC's clusters share the replay out
 total_steps: 200_000
 eval_episodes: 50
 model:
@@ -23,26 +23,26 @@ model:
     max_grad_norm: 10.0
     cpc:
       class_path: lit_rl.algorithms.CPC
+      init_args:
+        features: [3, 4]  # the opponent's cell; with more, clusters follow the agent's own play
 data:
   class_path: lit_rl.datamodules.ReplayDataModule
   init_args:
     env_id: lit_rl.envs.soccer:Soccer-v0
     opponents:
-      class_path: lit_rl.envs.opponents.Switch
+      class_path: lit_rl.envs.opponents.RandomCycle
       init_args:
-        at: 100_000
-        before:
-          class_path: lit_rl.envs.opponents.Mixture
-          init_args:
-            opponents: [6, 7]
-        after:
-          class_path: lit_rl.envs.opponents.Fixed
-          init_args:
-            opponent: 6
+        opponents: [6, 7]
+        rounds: 300
+    actors:
+      count: 4
     eviction:
-      class_path: lit_rl.datamodules.Cluster
+      class_path: lit_rl.datamodules.ClusteredReserve
     capacity: 10_000
     batch_size: 256
+    n_step: 3  # with 1, playing for time earns about as much entropy as a goal is worth
+    prioritised:  # the first wins are rare
+      alpha: 0.6
     random_steps: 10_000
 trainer:
   callbacks:

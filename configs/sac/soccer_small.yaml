@@ -1,6 +1,6 @@
-# sac/soccer_cpc with small networks and fewer updates a step: two minutes on one core
+# Discrete SAC on Soccer with small networks. Opponent 7 vanishes, and CPC's clusters keep it in the replay
 total_steps: 520_000
-eval_every: 20_000
+eval_every: 40_000
 eval_episodes: 50
 model:
   class_path: lit_rl.algorithms.SAC
@@ -8,19 +8,20 @@ model:
     actor:
       class_path: lit_rl.networks.SoftActor
       init_args:
-        hidden: [64, 64]
+        hidden: [128, 128]
         activation: torch.nn.LeakyReLU
     critics:
       class_path: lit_rl.networks.Critics
       init_args:
-        hidden: [64, 64]
+        hidden: [128, 128]
         activation: torch.nn.LeakyReLU
     discount: 0.95
     normalise_obs: true  # neighbouring cells differ by only 1/17
-    actor_learning_rate: 0.002
-    critic_learning_rate: 0.002
+    actor_learning_rate: 0.0025
+    critic_learning_rate: 0.0025
+    anneal_learning_rate: true
     target_rate: 0.02
-    temperature: 0.025  # much more, and playing for time earns more entropy than a goal is worth
+    temperature: 0.05
     learn_temperature: false
     max_grad_norm: 10.0
     cpc:
@@ -50,6 +51,9 @@ data:
     num_envs: 8
     capacity: 20_000
     batch_size: 128
+    n_step: 3  # with 1, playing for time earns about as much entropy as a goal is worth
+    prioritised:  # the first wins are rare
+      alpha: 0.6
     updates_per_step: 0.125
     random_steps: 5_000
     normaliser_block: 500

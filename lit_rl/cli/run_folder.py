@@ -22,7 +22,7 @@ from lit_rl.files import keep_copy, replace_text
 MAY_CHANGE = re.compile(
     rf"total_steps|(model\.)?({'|'.join(EXECUTION_SETTINGS)})|checkpoint_.*|eval_.*|carbon|country"
     r"|trainer\.(?!precision).*"
-    r"|data\.(num_workers|restore_episodes|check_env|actors\.timeout|actors\.processes|cycle_steps)"
+    r"|data\.(num_workers|restore_episodes|check_env|share_envs|actors\.timeout|actors\.processes|cycle_steps)"
 )
 
 

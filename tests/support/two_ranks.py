@@ -26,6 +26,7 @@ TWINS = {
     "sac/pendulum",
     "td3/mujoco",
     "td3/spiking_pendulum",
+    "dqn/robots_four",
     "dqn/robots_rescue",
 }
 RUNS = {recipe.replace("/", "-"): (recipe, {}) for recipe in RECIPES if recipe not in TWINS}

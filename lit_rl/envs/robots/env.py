@@ -11,7 +11,6 @@ import numpy as np
 from gymnasium import spaces
 from pettingzoo import AECEnv
 
-from lit_rl.core import at_least
 from lit_rl.envs.robots import checks
 from lit_rl.envs.robots.bodies import ACTION_CHANNELS
 from lit_rl.envs.robots.floor import Floor
@@ -42,7 +41,6 @@ class RobotsEnv(AECEnv):
         history: Whether there is a map of the paths that the other robots have just driven.
         straight_distance: Whether there is a map of the straight-line distance to the receptacle.
         progress: Whether progress towards the receptacle is measured by "path" or "straight".
-        time_cost: What each simulation step costs each robot.
         inactivity: Decisions per robot with no cube gathered, after which an episode is truncated.
         time_limit: Simulation steps after which an episode is truncated.
         render_mode: "rgb_array" for a picture from above.
@@ -71,7 +69,6 @@ class RobotsEnv(AECEnv):
         history: bool = False,
         straight_distance: bool = False,
         progress: str = "path",
-        time_cost: float = 0.0,
         inactivity: int | None = 25,
         time_limit: int | None = None,
         render_mode: str | None = None,
@@ -86,7 +83,6 @@ class RobotsEnv(AECEnv):
         self.window = Window(checks.map_size(map_size), checks.resolution(pixels_per_metre, room))
         self.full_observation = checks.switch("full_observation", full_observation)
         self.progress = checks.choice("progress", progress, ("path", "straight"))
-        self.time_cost = at_least("time_cost", time_cost, 0)
         self.inactivity = None if inactivity is None else checks.count("inactivity", inactivity)
         self.time_limit = None if time_limit is None else checks.count("time_limit", time_limit)
         self.render_mode = checks.choice("render_mode", render_mode, ("rgb_array", None))
@@ -124,9 +120,7 @@ class RobotsEnv(AECEnv):
         room = draw_room(self.room, self.channels.has_receptacle, self._rng)
         if self._floor is None or self._floor.room != room:  # the same room keeps its shortest paths
             self._floor = Floor(room, self.window.pixels_per_metre)
-        self.world = World(
-            self._floor, self.team, self.full_observation, self.progress, self._rng, self.time_cost
-        )
+        self.world = World(self._floor, self.team, self.full_observation, self.progress, self._rng)
         self.agents = list(self.possible_agents)
         self.robots = dict(zip(self.agents, self.world.robots, strict=True))
         self.rewards = dict.fromkeys(self.agents, 0.0)

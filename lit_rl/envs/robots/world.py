@@ -38,10 +38,9 @@ class World:
         full_observation: bool,
         progress: str,
         rng: np.random.Generator,
-        time_cost: float = 0.0,
     ) -> None:
         self.floor, self.room, self.rng = floor, floor.room, rng
-        self.full_observation, self.progress, self.time_cost = full_observation, progress, time_cost
+        self.full_observation, self.progress = full_observation, progress
         self.time = self.decisions = self.fruitless_decisions = self.gathered = 0
         places, self.cubes = self.room.spawn(sum(team.values()), rng)
         self.robots: list[Robot] = []
@@ -84,7 +83,6 @@ class World:
             steps, colliding = first_collision(moving, steps)
             self.time += steps
             for robot, motion in moving.items():
-                robot.reward -= self.time_cost * steps
                 self._drive(robot, motion, steps - (robot in colliding))  # stop just short of touching
             for robot, motion in moving.items():
                 if robot in colliding or not motion.steps_left:
