@@ -1,7 +1,7 @@
 """Evaluation during training."""
 
 from collections.abc import Callable
-from contextlib import nullcontext, suppress
+from contextlib import suppress
 from typing import Any
 
 from lightning.pytorch import Callback, Trainer
@@ -105,7 +105,7 @@ class Evaluation(Callback):
         own_count = len(range(ranks.rank, self.episodes, ranks.size))
         is_shown = ranks.rank == 0 and algorithm.trainer.progress_bar_callback is not None
         try:
-            with data.lending_envs() if own_count else nullcontext() as lent, suppress(StoppedError):
+            with data.lending_envs() as lent, suppress(StoppedError):
                 return play_episodes(
                     algorithm.policy,
                     data.source,

@@ -103,8 +103,8 @@ class EnvDataModule(LightningDataModule):
             factory=factory,
         )
         self.self_play = self_play
-        is_open = one_of("share_envs", share_envs, ("auto", True, False)) == "auto"
-        self.shares_envs = self.source.is_old_gym if is_open else share_envs
+        one_of("share_envs", share_envs, ("auto", True, False))
+        self.shares_envs = self.source.is_old_gym if share_envs == "auto" else share_envs
         self.snapshots: Snapshots | None = None
         self.total_steps = whole("total_steps", total_steps)
         self.num_envs = whole("num_envs", num_envs, maximum=MOST_ENVS)
@@ -231,9 +231,13 @@ class EnvDataModule(LightningDataModule):
     @contextmanager
     def lending_envs(self) -> Iterator[Envs | None]:
         """The training envs, if evaluation is to play in those."""
-        yield self.collectors[0].envs_to_lend() if self.shares_envs else None
-        if self.shares_envs:
-            self.collectors[0].take_back(self.seeds.draw("envs", self.envs_in_all, self.clock.env_steps))
+        if not self.shares_envs:
+            yield None
+            return
+        (collector,) = self.collectors
+        (envs := collector.envs_to_lend()).lend(next(iter(self.source.variants), None))
+        yield envs
+        collector.take_back(self.seeds.draw("envs", self.envs_in_all, self.clock.env_steps))
 
     def take_episodes(self) -> EpisodeTotals:
         return EpisodeTotals(*map(sum, zip(*(each.take_episodes() for each in self.collectors), strict=True)))

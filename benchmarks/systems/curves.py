@@ -33,7 +33,9 @@ if __name__ == "__main__":
         steps = curves[0][0]
         values = np.array([np.interp(steps, *each) for each in curves])
         (line,) = axes.plot(steps / 1000, values.mean(axis=0), label=label)
-        axes.fill_between(steps / 1000, values.min(axis=0), values.max(axis=0), color=line.get_color(), alpha=0.12)
+        axes.fill_between(
+            steps / 1000, values.min(axis=0), values.max(axis=0), color=line.get_color(), alpha=0.12
+        )
     axes.set(title=options.title, xlabel="thousand env steps", ylabel=options.column)
     axes.grid(alpha=0.3)
     axes.legend()

@@ -53,7 +53,9 @@ def report(arms: dict[str, list[Path]], out: Path) -> None:
         f"replay/share/{absent}": f"{absent}'s share of the replay's episodes",
     }
     figure, panels = plt.subplots(1, 3, figsize=(12, 3.4), layout="constrained")
-    print(f"{'; '.join(titles.values())}: at the end, by seed, and over the last {FINAL_SHARE:.0%} of the run")
+    print(
+        f"{'; '.join(titles.values())}: at the end, by seed, and over the last {FINAL_SHARE:.0%} of the run"
+    )
     for arm, runs in arms.items():
         finals = []
         for panel, (name, title) in zip(panels, titles.items(), strict=True):

@@ -143,10 +143,8 @@ class ActorPool(Collector):
             self.clock.failure = self.failure = self.failure or "An actor of another rank failed."
             return
         self.lags.append(self.clock.updates - answer[0])
-        slots, rows = (
-            np.arange(actor * self.envs_each, (actor + 1) * self.envs_each),
-            self.mailboxes[actor][box].rows,
-        )
+        slots = np.arange(actor * self.envs_each, (actor + 1) * self.envs_each)
+        rows = self.mailboxes[actor][box].rows
         for (obs, action, *outcome, is_reset), episodes in zip(rows, answer[1], strict=False):
             step = Step._make((*outcome, outcome[0], episodes, is_reset if is_reset.any() else None))
             self.storage.add(step.transitions(obs, action, slots))

@@ -38,11 +38,8 @@ class FreeActorPool(ActorPool):
     def start_step(self) -> Sequence[Unit]:
         while not self.rows_left:
             if (actor := self._next_actor(self.settings.timeout)) is not None:
-                self.rows, self.rows_left = (
-                    self.store(actor, self.ordered[actor].popleft()),
-                    self.settings.chunk_steps,
-                )
-                self.due_since[actor] = time.monotonic()
+                self.rows = self.store(actor, self.ordered[actor].popleft())
+                self.rows_left, self.due_since[actor] = self.settings.chunk_steps, time.monotonic()
         self.rows_left -= 1
         next(self.rows, None)
         return ()

@@ -13,13 +13,7 @@ from torch.optim import Optimizer
 from lit_rl.algorithms.lifecycle import Lifecycle
 from lit_rl.algorithms.resumable import Resumable
 from lit_rl.algorithms.statistics import EpisodeStatistics, PackedMetrics, mean_metrics
-from lit_rl.core import (
-    Cycle,
-    Experience,
-    Resources,
-    Seeds,
-    one_of,
-)
+from lit_rl.core import Cycle, Experience, Resources, Seeds, one_of
 from lit_rl.core.descriptions import is_stock
 from lit_rl.engine import CompileMode, Engine
 from lit_rl.engine.distribution.ranks import Ranks

@@ -103,7 +103,8 @@ def main(rank):
         faulty = {"fail": "die", "at": 35} if rank == 1 else {}
         env = {"data__env_id": "support.envs:Numbered-v0", "data__env_kwargs": faulty, "data__num_envs": 1}
         print("exit code", lit_rl(small("sac/apex_cartpole", "dead_actor", eval_episodes=0, **env)))
-        free = small("sac/apex_cartpole", "free_actors", data__actors__free=True)
+        free = small("sac/apex_cartpole", "free_actors", data__actors__free=True, data__share_envs=True)
+        free += ["--eval_episodes=1", "--eval_every=100"]  # which only one rank plays
         lit_rl(free + callback("SaveEachRank"))
     torch.distributed.destroy_process_group()
 
