@@ -13,7 +13,7 @@ import yaml
 import lit_rl
 from lit_rl.envs.robots import RobotsEnv, scripted_action
 
-EPISODES = 20
+EPISODES = 50
 EPSILON = 0.01  # as in the paper: a greedy robot that is stuck would stay stuck
 COLUMNS = ("cubes", "simulation_steps", "collisions")
 
