@@ -7,10 +7,10 @@ model:
       class_path: lit_rl.networks.QNetwork
       init_args:
         hidden: [64, 64]
-    learning_rate: 0.002
+    learning_rate: 0.004
     anneal_learning_rate: true
     huber_threshold: 10.0  # at 1, the rare large errors of falling count for too little
-    target_period: 50
+    target_period: 20
     epsilon_end: 0.05
     epsilon_fraction: 0.2
 data:
