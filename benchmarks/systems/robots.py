@@ -1,4 +1,4 @@
-"""The update, simulator and replay at 96x96 with four robots: python -m systems.robots"""
+"""The update and the simulator at 96x96 with four robots: python -m systems.robots"""
 
 import copy
 import statistics
@@ -7,7 +7,6 @@ import time
 import torch
 from harness.turns import describe_machine
 from lightning.pytorch import Callback, Trainer
-from runs.replay import bytes_freed_by_dropping
 from torch import nn
 from torch.nn import functional
 
@@ -17,7 +16,7 @@ from lit_rl.networks import SmallQMap
 from systems.robot_decisions import seconds_per_decision
 
 ENV = {"team": {"lifting": 4}, "map_size": 96, "pixels_per_metre": 96, "intention": "ramp"}
-STATES = 10_000
+STATES = 1_000
 
 
 class PlainQMap(nn.Module):
@@ -89,7 +88,6 @@ if __name__ == "__main__":
     quiet = {"logger": False, "enable_checkpointing": False, "enable_progress_bar": False}
     trainer = Trainer(max_epochs=-1, callbacks=[measure := Measure()], enable_model_summary=False, **quiet)
     trainer.fit(Team(DQN(network=SmallQMap), compile=True), datamodule=data)
-    print(f"replay: {bytes_freed_by_dropping(data) / 1e9:.2f} GB for {STATES:,} states")
     for room, full in (("small_empty", True), ("large_doors", False)):
         decision = seconds_per_decision(**ENV, room=room, full_observation=full)
         print(f"decision in {room}: {decision * 1e3:.2f} ms, {decision / measure.ours:.1%} of an update")
