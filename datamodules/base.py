@@ -29,6 +29,7 @@ from lit_rl.core.descriptions import is_stock, loosely
 from lit_rl.core.spec import spec_from_plain
 from lit_rl.datamodules.collectors.base import Collector
 from lit_rl.datamodules.collectors.self_play import SelfPlay, Snapshots
+from lit_rl.datamodules.cycles import Cycles
 from lit_rl.envs import Backend, EnvSource
 from lit_rl.envs.factories import EnvId, named_env
 from lit_rl.envs.opponents import Schedule
@@ -235,7 +236,7 @@ class EnvDataModule(LightningDataModule):
             yield None
             return
         (collector,) = self.collectors
-        (envs := collector.envs_to_lend()).lend(next(iter(self.source.variants), None))
+        (envs := collector.envs_to_lend()).lend()
         yield envs
         collector.take_back(self.seeds.draw("envs", self.envs_in_all, self.clock.env_steps))
 
@@ -275,8 +276,8 @@ class EnvDataModule(LightningDataModule):
         layouts = "; ".join(dict.fromkeys(map(layout, self.spec.groups.values())))
         return f"{self.source.env_id} in {SIMULATORS[self.source.backend]}, observing {layouts}"
 
-    def train_dataloader(self) -> "Cycles":
-        return Cycles(self)
+    def train_dataloader(self) -> Cycles:
+        return Cycles(self.clock, self.play)
 
     def teardown(self, stage: str) -> None:
         for each in self.collectors or self.envs:
@@ -285,24 +286,3 @@ class EnvDataModule(LightningDataModule):
 
     def on_exception(self, exception: BaseException) -> None:
         self.teardown("fit")
-
-
-class Cycles:
-    """The loader. Without `__len__`, Lightning would read one batch ahead of training."""
-
-    def __init__(self, data: EnvDataModule) -> None:
-        self.data = data
-
-    def __len__(self) -> int:
-        return self.data.clock.most_cycles()
-
-    def __iter__(self) -> Iterator[Cycle]:
-        while not self.data.clock.finished:
-            yield Cycle(self.data.play)
-
-    # The clock holds our position. Lightning warns on resuming unless these exist.
-    def state_dict(self) -> dict[str, Any]:
-        return {}
-
-    def load_state_dict(self, state: dict[str, Any]) -> None:
-        pass

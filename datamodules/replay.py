@@ -33,6 +33,7 @@ from lit_rl.datamodules.collectors.actor_pool import ActorPool, Actors
 from lit_rl.datamodules.collectors.base import Collector
 from lit_rl.datamodules.collectors.free_actors import FreeActorPool
 from lit_rl.datamodules.collectors.host import HostCollector
+from lit_rl.datamodules.collectors.random_play import RandomPlay
 from lit_rl.datamodules.collectors.team import TeamCollector
 from lit_rl.datamodules.collectors.tensor import TensorCollector
 from lit_rl.datamodules.storage.choice import ReplayChoice
@@ -68,6 +69,7 @@ class ReplayDataModule(EnvDataModule):
         normaliser_block: The observations of one rank that the normaliser takes in at a time.
         cycle_steps: The most env steps of one rank in a cycle. Logging and stopping happen between cycles.
         hindsight: For a goal env, replay steps with goals that their episodes did achieve.
+        random_hold: The steps for which each action of `random_steps` is held.
     """
 
     batch_type = Transitions
@@ -88,6 +90,7 @@ class ReplayDataModule(EnvDataModule):
         normaliser_block: int = 50,
         cycle_steps: Count = 1_000,
         hindsight: Hindsight | None = None,
+        random_hold: int = 1,
         **kwargs: Any,
     ) -> None:
         super().__init__(env_id, **kwargs)
@@ -95,6 +98,7 @@ class ReplayDataModule(EnvDataModule):
         self.capacity = whole("capacity", capacity, minimum=self.envs_in_all)
         self.batch_size = whole("batch_size", batch_size)
         self.random_steps = whole("random_steps", random_steps, minimum=0)
+        self.random_hold = whole("random_hold", random_hold)
         self.learning_starts = whole(
             "learning_starts", random_steps if learning_starts is None else learning_starts, 0
         )
@@ -117,6 +121,8 @@ class ReplayDataModule(EnvDataModule):
         self.clock.cycle_steps = self.cycle_period * self.stride
         self.clock.warm_up_steps = max(self.random_steps, self.learning_starts)
         self.replay = self.choice.replay(self.source, hasattr(self.envs[0], "device"), learner, resources)
+        if self.random_hold > 1 and isinstance(spec, TeamSpec):
+            raise SetupError("random_hold is for single-agent envs. For a team, leave it at 1.")
         if self.actors:
             self.teardown("fit")  # it was only for the spec
             if isinstance(spec, TeamSpec):
@@ -135,7 +141,8 @@ class ReplayDataModule(EnvDataModule):
 
     def make_collectors(self) -> list[Collector]:
         self.replay.allocate(self.envs_in_all, self.seeds.draw("replay", env_steps=self.clock.env_steps)[0])
-        (collector := self._make_collector()).storage = self.replay
+        collector = self._make_collector()
+        collector.storage, collector.random_play = self.replay, RandomPlay(self.random_hold, self.seeds)
         return [collector]
 
     def start(self, rank_state: SavedState | None) -> None:

@@ -26,7 +26,7 @@ ARMS = {
     "density": ["--data.eviction=Density"],
 }
 RARE = "--data.opponents.before.weights=[9, 1]"
-FIRST_SEED = 31  # the recipe was tuned on others
+FIRST_SEED = 41  # the recipe was tuned on others
 FINAL_SHARE = 0.15  # of the run, over which the table averages
 
 

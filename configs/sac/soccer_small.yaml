@@ -55,7 +55,8 @@ data:
     prioritised:  # the first wins are rare
       alpha: 0.6
     updates_per_step: 0.125
-    random_steps: 5_000
+    random_steps: 10_000
+    random_hold: 4  # with 1, random play hardly ever scores, and a run can settle for draws
     normaliser_block: 500
 trainer:
   callbacks:

@@ -12,6 +12,7 @@ from torch import Tensor, nn
 
 from lit_rl.core import Envs, EnvSpec, Episode
 from lit_rl.core.nests import CPU, map_leaves, to_tensors
+from lit_rl.datamodules.collectors.random_play import RandomPlay
 from lit_rl.datamodules.collectors.stepper import Stepper
 
 
@@ -61,6 +62,7 @@ class Order(NamedTuple):
     mailbox: int
     steps: int
     random_steps: int
+    random_play: RandomPlay
     seed: int
     new_version: int | None
     env_steps: int | None
@@ -89,10 +91,10 @@ class Actor(Stepper):
             torch.default_generator.manual_seed(order.seed)
             for step, row in enumerate(mailbox.rows[: order.steps]):
                 obs = to_tensors(before := self.obs, CPU)
-                is_random = step < order.random_steps
-                action = (
-                    self.envs.spec.random_actions(obs) if is_random else self.policy.decide(obs, {}).action
-                )
+                if step < order.random_steps:
+                    action = order.random_play.actions(self.envs.spec, obs, order.random_steps - step - 1)
+                else:
+                    action = self.policy.decide(obs, {}).action
                 self.send(action.numpy())
                 outcome, _ = self.receive()
                 is_reset = False if outcome.is_reset is None else outcome.is_reset

@@ -134,7 +134,8 @@ class ActorPool(Collector):
         if held is None or self.clock.updates - held >= self.settings.publish_every:
             torch._foreach_copy_(self.mailboxes[actor][box].weights, acting_state(self._policy()))
             self.versions[actor] = new_version = self.clock.updates
-        self.workers[actor].send("fill", Order(box, steps, random_steps, seed, new_version, env_steps))
+        order = Order(box, steps, random_steps, self.random_play, seed, new_version, env_steps)
+        self.workers[actor].send("fill", order)
 
     def store(self, actor: int, box: int) -> Iterator[None]:
         """Waits for the actor's next chunk, and stores it a step at a time."""
@@ -161,11 +162,7 @@ class ActorPool(Collector):
 
     def take_back(self, seeds: list[int]) -> None:
         self.storage.cut_episodes()
-        self._lent.seed_workers(seeds)
-        for worker, share in zip(self.workers, self._lent.shares, strict=True):
-            worker.send("take_back", seeds[share])
-        for worker in self.workers:
-            worker.receive()
+        self._lent.take_back(seeds)
 
     def state(self) -> SavedState:
         """After a failure, some actors are ahead of the replay, so no episode can be restored."""

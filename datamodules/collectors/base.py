@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from lit_rl.core import Envs, Episode, EpisodeTotals, Learner, SavedState, Unit
+from lit_rl.datamodules.collectors.random_play import RandomPlay
 from lit_rl.datamodules.storage.replay import Replay
 from lit_rl.datamodules.storage.rollout import RolloutStorage
 from lit_rl.datamodules.storage.team_rollouts import TeamRollouts
@@ -18,6 +19,7 @@ class Collector:
 
     is_deferred = False
     storage: RolloutStorage | TeamRollouts | Replay
+    random_play: RandomPlay
 
     def __init__(self, learner: Learner, count: int) -> None:
         self.learner, self.count = learner, count

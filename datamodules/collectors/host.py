@@ -56,7 +56,8 @@ class HostCollector(Collector):
     def start_step(self) -> Sequence[Unit]:
         self.uploads.flush()
         if self._is_random():
-            action = self.envs.spec.random_actions(to_tensors(self.stepper.obs, CPU)).numpy()
+            obs = to_tensors(self.stepper.obs, CPU)
+            action = self.random_play.actions(self.envs.spec, obs, self.random_steps).numpy()
         else:
             self.learner.run_units(self.act)
             action = self.action.numpy(force=True)

@@ -111,17 +111,17 @@ class TensorCollector(Collector):
     @torch.no_grad()
     def _step(self, is_random: bool) -> None:
         obs = self.explorer.obs
-        state, decision = (
-            ({}, Decision(self.envs.spec.random_actions(obs), {}, {}))
-            if is_random
-            else self.explorer.decide()
-        )
+        state, decision = ({}, self._at_random()) if is_random else self.explorer.decide()
         with torch.autocast(self.device.type, enabled=False):
             step = self.envs.step(decision.action.to(self.envs.device))
             step = self._made_finite(decision.action, step)
             self._store(state, decision, step)
             self._keep_score(step)
         assign(obs, slice(None), step.obs)
+
+    def _at_random(self) -> Decision:
+        step = self.learner.clock.env_steps // self.stride
+        return Decision(self.random_play.actions(self.envs.spec, self.explorer.obs, step), {}, {})
 
     def _made_finite(self, action: Tensor, step: TensorStep) -> TensorStep:
         """Zeros keep the weights sound, so that the run can be saved when the failure is seen."""

@@ -84,7 +84,7 @@ def _opened(
         with closing(evaluation_envs(source, count, seeds, **resources)) as envs:
             yield envs
     else:
-        lent.lend(next(iter(source.variants), None))
+        lent.meet(source.opponents)
         yield lent
 
 

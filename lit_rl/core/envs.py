@@ -1,7 +1,7 @@
 """The protocols of envs that are stepped together. Adapters map actions to each env's own range."""
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Protocol, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, Any, Protocol, TypeAlias, TypeVar
 
 import numpy as np
 import torch
@@ -60,8 +60,12 @@ class HostEnvs(Protocol[SpecType, ObsType, ActionType, StepType]):
     def restore(self, snapshot: list[SavedState]) -> ObsType:
         """Brings the envs back to a snapshot, and returns the observations."""
 
-    def lend(self, variant: str | None) -> None:
-        """Sets training aside, for a caller who resets the envs and plays episodes of this variant."""
+    def lend(self) -> None:
+        """Sets training aside, for a caller who resets the envs and plays episodes of its own."""
+        raise SetupError(f"{type(self).__name__} cannot be shared with evaluation.")
+
+    def meet(self, opponents: Any) -> None:
+        """While the envs are lent, this schedule chooses their opponents."""
         raise SetupError(f"{type(self).__name__} cannot be shared with evaluation.")
 
     def take_back(self, seeds: list[int]) -> ObsType:

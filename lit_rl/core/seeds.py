@@ -14,6 +14,7 @@ Purpose = Literal[
     "making_envs",
     "making_evaluation_envs",
     "self_play",
+    "random_play",
 ]
 
 

@@ -21,7 +21,7 @@ from lit_rl.envs.adapters.masks import (
     with_mask,
 )
 from lit_rl.envs.adapters.spaces import env_spec
-from lit_rl.envs.opponents import Fixed, Name, Schedule
+from lit_rl.envs.opponents import Name, Schedule
 
 
 class RawReward(gymnasium.Wrapper):
@@ -167,11 +167,11 @@ class GymnasiumEnvs(SingleAgentEnvs):
         report_differences(self.games, snapshot)
         return stack_observations(self.spec.stored_obs, raw_obs)
 
-    def lend(self, variant: str | None) -> None:
-        places = [(game.seed, game.number) for game in self.games]
-        self._set_aside = self._set_aside or (self.opponents, self.env_steps, places)
-        if schedule := self._set_aside[0]:
-            self.opponents = Fixed(next(name for name in schedule.opponents if str(name) == variant))
+    def lend(self) -> None:
+        self._set_aside = self.opponents, self.env_steps, [(game.seed, game.number) for game in self.games]
+
+    def meet(self, opponents: Schedule | None) -> None:
+        self.opponents = opponents
 
     def take_back(self, seeds: list[int]) -> HostObs:
         assert self._set_aside is not None

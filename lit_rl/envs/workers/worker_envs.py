@@ -29,7 +29,7 @@ class JoinedEnvs(HostEnvs[Any, Any, Any, Any]):
         self._call("check")
 
     def reset(self, seeds: list[int], env_steps: int = 0) -> Any:
-        self.seed_workers(seeds)
+        self._seed_workers(seeds)
         return self._waiting(self._call("reset", seeds, env_steps))
 
     def send(self, action: Any) -> None:
@@ -50,23 +50,30 @@ class JoinedEnvs(HostEnvs[Any, Any, Any, Any]):
             worker.seed(snapshot[share.start]["seed"] + snapshot[share.start]["number"])
         return self._waiting(self._call("restore", snapshot))
 
-    def lend(self, variant: str | None) -> None:
-        self._call("lend", None, variant)
+    def lend(self) -> None:
+        self._call("lend")
+
+    def meet(self, opponents: Any) -> None:
+        self._call("meet", None, opponents)
 
     def take_back(self, seeds: list[int]) -> Any:
-        self.seed_workers(seeds)
-        return self._waiting(self._call("take_back", seeds))
-
-    def seed_workers(self, seeds: list[int]) -> None:
-        for worker, share in zip(self.workers, self.shares, strict=True):
-            worker.seed(seeds[share.start])
+        """Of the objects that the workers serve: an actor keeps the new observations itself."""
+        self._seed_workers(seeds)
+        return self._waiting(self._ask("take_back", seeds))
 
     def close(self) -> None:
         close_all(self.workers)
 
-    def _call(self, method: str, per_env: Sequence[Any] | None = None, *common: Any) -> list[Any]:
+    def _seed_workers(self, seeds: list[int]) -> None:
         for worker, share in zip(self.workers, self.shares, strict=True):
-            worker.send(self.path + method, *([] if per_env is None else [per_env[share]]), *common)
+            worker.seed(seeds[share.start])
+
+    def _call(self, method: str, per_env: Sequence[Any] | None = None, *common: Any) -> list[Any]:
+        return self._ask(self.path + method, per_env, *common)
+
+    def _ask(self, method: str, per_env: Sequence[Any] | None, *common: Any) -> list[Any]:
+        for worker, share in zip(self.workers, self.shares, strict=True):
+            worker.send(method, *([] if per_env is None else [per_env[share]]), *common)
         return self._answers()
 
     def _waiting(self, obs: list[Any]) -> Any:
