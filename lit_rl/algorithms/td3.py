@@ -9,7 +9,7 @@ from lit_rl.algorithms.base import Algorithm
 from lit_rl.core import EnvSpec, Metrics, Obs, Transitions, at_least, between, positive, whole
 from lit_rl.engine import accelerated, made_of
 from lit_rl.functional.distributions import perturb
-from lit_rl.functional.losses import critics_loss
+from lit_rl.functional.losses import critics_loss, saturation_loss
 from lit_rl.functional.returns import td_target
 from lit_rl.networks import Critics, DeterministicActor, Network
 from lit_rl.networks.critics import critics_values
@@ -32,6 +32,7 @@ class TD3(Algorithm):
         exploration_noise: The standard deviation of the noise on actions taken in training.
         target_noise: The standard deviation of the noise that smooths the target policy.
         noise_clip: The size to which that noise is clipped.
+        saturation_penalty: The weight of a loss that keeps actions out of the flat ends of the actor's tanh.
     """
 
     learns_from = Transitions
@@ -47,6 +48,7 @@ class TD3(Algorithm):
         exploration_noise: float = 0.1,
         target_noise: float = 0.2,
         noise_clip: float = 0.5,
+        saturation_penalty: float = 0.0,
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
@@ -58,6 +60,7 @@ class TD3(Algorithm):
         self.exploration_noise = at_least("exploration_noise", exploration_noise, 0)
         self.target_noise = at_least("target_noise", target_noise, 0)
         self.noise_clip = at_least("noise_clip", noise_clip, 0)
+        self.saturation_penalty = at_least("saturation_penalty", saturation_penalty, 0)
 
     def build(self, spec: EnvSpec) -> None:
         require_actions(self, spec, "bounded continuous")
@@ -99,6 +102,8 @@ class TD3(Algorithm):
         action = self.policy.network(obs)
         with evaluating(self.critics):
             loss = -self.critics(obs, action, count=1).mean()
+        if self.saturation_penalty:
+            loss = loss + self.saturation_penalty * saturation_loss(action)
         self.engine.minimize(loss, self.actor_optimizer)
         move_target(self.actor_target, self.policy.network, self.target_rate)
         move_target(self.critics_target, self.critics, self.target_rate)

@@ -59,3 +59,9 @@ def info_nce(logits: Tensor, exists: Tensor) -> tuple[Tensor, Tensor]:
     log_prob = logits.log_softmax(dim=1).diagonal(dim1=1, dim2=2)
     is_right = logits.argmax(dim=1) == torch.arange(logits.shape[1], device=logits.device)
     return -log_prob[exists].mean(), is_right[exists].to(logits.dtype).mean()
+
+
+def saturation_loss(action: Tensor) -> Tensor:
+    """For `[batch, dimension]` actions out of a tanh: the squared excess of its inputs over ±2."""
+    before_tanh = action.abs().clamp(max=1 - 1e-6).atanh()
+    return (before_tanh - 2).relu().square().sum(dim=-1).mean()

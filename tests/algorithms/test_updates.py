@@ -63,6 +63,17 @@ def test_td3_uses_the_lower_target_critic_at_the_target_actors_action():
     assert module.critics_target.layers[0].layer.bias.flatten().tolist() == approx([8.97, 4.975])
 
 
+@pytest.mark.parametrize(("penalty", "lowest", "highest"), [(0.0, 5, math.inf), (0.01, 2.76, 2.78)])
+def test_a_saturation_penalty_halts_an_action_that_the_critic_pushes_to_its_bound(penalty, lowest, highest):
+    """With Q = a, the gradients balance where 1 / cosh²(z) = 0.02 (z − 2), at z = 2.77."""
+    networks = {"actor": partial(DeterministicActor, hidden=()), "critics": partial(Critics, hidden=())}
+    module = ready("td3", True, saturation_penalty=penalty, actor_learning_rate=0.5, **networks)
+    set_output(module.critics, [0.0, 0.0], weight=1.0)
+    for _ in range(300):
+        module.update_actor(torch.zeros(2, 1))
+    assert lowest < module.policy.network.layers[0].layer.bias.item() < highest
+
+
 def test_discrete_sac_losses_are_exact_expectations():
     networks = {"actor": partial(SoftActor, hidden=()), "critics": partial(Critics, hidden=())}
     module = ready("sac", False, temperature=0.5, critic_learning_rate=1e-9, **networks)

@@ -9,6 +9,7 @@ from lit_rl.functional.losses import (
     critics_loss,
     huber_loss,
     ratio_diagnostics,
+    saturation_loss,
     value_loss,
 )
 
@@ -45,3 +46,17 @@ def test_huber_loss_and_its_gradient():
     loss = huber_loss(error, torch.tensor([1.0, 2.0]), threshold=1.0)
     assert loss.item() == (0.125 + 2 * 2.5) / 2
     assert torch.autograd.grad(loss, error)[0].tolist() == [0.25, -1.0]
+
+
+def test_saturation_costs_the_squared_excess_over_two_before_the_tanh():
+    inputs = torch.tensor([[0.0, 3.0, -4.0], [1.9, -1.9, 2.5]], dtype=torch.float64, requires_grad=True)
+    loss = saturation_loss(inputs.tanh())
+    assert loss.item() == approx((1 + 4 + 0.25) / 2)
+    assert torch.autograd.grad(loss, inputs)[0].flatten().tolist() == approx([0, 1, -2, 0, 0, 0.5])
+
+
+def test_an_action_at_its_bound_has_a_finite_saturation_loss_and_gradient():
+    inputs = torch.tensor([[-30.0, 30.0]], requires_grad=True)
+    loss = saturation_loss(inputs.tanh())
+    assert loss.isfinite()
+    assert torch.autograd.grad(loss, inputs)[0].isfinite().all()
