@@ -1,7 +1,7 @@
 """Rules for which episode a full replay forgets (Lv et al., 2022, for those that use latents)."""
 
 from collections import defaultdict, deque
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,7 +9,7 @@ from torch import Tensor
 
 from lit_rl.core import Count, between, positive, whole
 from lit_rl.datamodules.storage.episode_buffer import StoredEpisode
-from lit_rl.functional.clustering import cluster_labels, resample, warping_distances
+from lit_rl.functional.clustering import cluster_levels, resample, warping_distances
 
 Episodes = dict[int, StoredEpisode]
 Embed = Callable[[Sequence[StoredEpisode]], list[Tensor]]
@@ -51,7 +51,23 @@ class ByOpponent(Eviction):
         return oldest_of_the_largest(list(episodes), labels, [True] * (1 + len(labels) // 100))
 
 
-class Cluster(Eviction):
+class Clustering:
+    """For a rule that groups episodes by their latents."""
+
+    def cluster_by(self, uses_cpc: bool, cut: float, most_linked: Count) -> None:
+        self.uses_cpc, self.cut = uses_cpc, positive("cut", cut)
+        self.most_linked = whole("most_linked", most_linked, minimum=2)
+
+    def levels(
+        self, episodes: Sequence[StoredEpisode], embed: Embed, random: np.random.Generator
+    ) -> Iterator[np.ndarray]:
+        """The labels of the clusters, and then those after each further link."""
+        if episodes:
+            linked = random.permutation(len(episodes))[: self.most_linked]
+            yield from cluster_levels(resample(embed(episodes)), linked, self.cut)
+
+
+class Cluster(Clustering, Eviction):
     """Clusters the episodes' latents, and forgets the oldest episode of the largest cluster.
 
     Args:
@@ -70,13 +86,11 @@ class Cluster(Eviction):
         refresh: float = 0.2,
         most_linked: Count = 400,
     ) -> None:
-        self.uses_cpc, self.share = uses_cpc, between("share", share, 0, 1)
-        self.cut, self.refresh = positive("cut", cut), between("refresh", refresh, 0, 1)
-        self.most_linked = whole("most_linked", most_linked, minimum=2)
+        self.share, self.refresh = between("share", share, 0, 1), between("refresh", refresh, 0, 1)
+        self.cluster_by(uses_cpc, cut, most_linked)
 
     def victims(self, episodes: Episodes, embed: Embed, random: np.random.Generator) -> list[list[int]]:
-        linked = random.permutation(len(episodes))[: self.most_linked]
-        labels = cluster_labels(resample(embed(list(episodes.values()))), linked, self.cut)
+        labels = next(self.levels(list(episodes.values()), embed, random))
         by_cluster = random.random(max(int(self.refresh * len(episodes)), 1)) < self.share
         return oldest_of_the_largest(list(episodes), labels.tolist(), by_cluster.tolist())
 

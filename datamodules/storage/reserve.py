@@ -1,14 +1,13 @@
 """Eviction that holds part of the replay for a sample of past episodes, so that no opponent is forgotten."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from lit_rl.core import Count, below_one, between, positive, whole
+from lit_rl.core import Count, below_one, between
 from lit_rl.datamodules.storage.episode_buffer import StoredEpisode
-from lit_rl.datamodules.storage.eviction import Embed, Episodes, Eviction
-from lit_rl.functional.clustering import cluster_levels, resample
+from lit_rl.datamodules.storage.eviction import Clustering, Embed, Episodes, Eviction
 
 NEIGHBOURS = 8  # on each side
 RECENT_SHARE = 0.25
@@ -44,12 +43,12 @@ class Reserve(Eviction):
 
     def levels(
         self, episodes: Sequence[StoredEpisode], embed: Embed, random: np.random.Generator
-    ) -> list[np.ndarray]:
+    ) -> Iterator[np.ndarray]:
         """The labels of the groups that share the room, from the finest groups to one that holds all."""
-        return [np.zeros(len(episodes), int)]
+        yield np.zeros(len(episodes), int)
 
 
-class ClusteredReserve(Reserve):
+class ClusteredReserve(Clustering, Reserve):
     """A reserve whose room is halved at each branch of the tree of clusters, so a rare opponent gets more.
 
     Args:
@@ -67,16 +66,7 @@ class ClusteredReserve(Reserve):
         most_linked: Count = 400,
     ) -> None:
         super().__init__(share, refresh)
-        self.uses_cpc, self.cut = uses_cpc, positive("cut", cut)
-        self.most_linked = whole("most_linked", most_linked, minimum=2)
-
-    def levels(
-        self, episodes: Sequence[StoredEpisode], embed: Embed, random: np.random.Generator
-    ) -> list[np.ndarray]:
-        if not episodes:
-            return []
-        linked = random.permutation(len(episodes))[: self.most_linked]
-        return cluster_levels(resample(embed(episodes)), linked, self.cut)
+        self.cluster_by(uses_cpc, cut, most_linked)
 
 
 def from_good_times(scores: np.ndarray) -> np.ndarray:

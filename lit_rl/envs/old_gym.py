@@ -4,6 +4,7 @@ from typing import Any
 
 import gym
 import gymnasium
+from gymnasium.utils.step_api_compatibility import convert_to_terminated_truncated_step_api
 from shimmy import GymV21CompatibilityV0
 
 from lit_rl.envs.user_classes import find_class, import_registration
@@ -35,8 +36,7 @@ class OldGym(GymV21CompatibilityV0):
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
         obs, reward, is_done, info = self.gym_env.step(action)
         info = info if isinstance(info, dict) else {}  # old games often give None
-        is_truncated = bool(is_done and info.get("TimeLimit.truncated"))
-        return obs, reward, bool(is_done) and not is_truncated, is_truncated, info
+        return convert_to_terminated_truncated_step_api((obs, reward, bool(is_done), info))  # type: ignore[return-value]
 
 
 def make(

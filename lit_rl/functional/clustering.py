@@ -1,7 +1,7 @@
 """Distances between sequences of vectors, and clusters of them. A sequence is `[time, feature]`."""
 
 import math
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 
 import numpy as np
 import torch
@@ -32,10 +32,10 @@ def mean_distances(rows: Tensor, columns: Tensor) -> Tensor:
 
 
 def cluster_labels(sequences: Tensor, linked: np.ndarray, cut: float = 1.0) -> np.ndarray:
-    return cluster_levels(sequences, linked, cut)[0]
+    return next(cluster_levels(sequences, linked, cut))
 
 
-def cluster_levels(sequences: Tensor, linked: np.ndarray, cut: float = 1.0) -> list[np.ndarray]:
+def cluster_levels(sequences: Tensor, linked: np.ndarray, cut: float = 1.0) -> Iterator[np.ndarray]:
     """Links some of `[time, sequence, feature]` by average distance, up to `cut` times their mean distance.
 
     Each other sequence joins the cluster whose members are on average nearest to it. Those labels come
@@ -45,17 +45,18 @@ def cluster_levels(sequences: Tensor, linked: np.ndarray, cut: float = 1.0) -> l
     from scipy.spatial.distance import squareform
 
     if len(linked) < 2:
-        return [np.zeros(sequences.shape[1], int)]
+        yield np.zeros(sequences.shape[1], int)
+        return
     to_linked = mean_distances(sequences, sequences[:, linked]).double().numpy(force=True)
     among = to_linked[linked]
     tree, lowest = linkage(squareform(among, checks=False), "average"), cut * among.mean()
-    finest, *coarser = (
-        fcluster(tree, height, "distance") - 1 for height in (lowest, *tree[tree[:, 2] > lowest, 2])
-    )
+    finest = fcluster(tree, lowest, "distance") - 1
     membership = np.eye(finest.max() + 1)[finest]
     labels = (to_linked @ (membership / membership.sum(axis=0))).argmin(axis=1)
     labels[linked] = finest
-    return [labels, *(each[membership.argmax(axis=0)][labels] for each in coarser)]
+    yield labels
+    for height in tree[tree[:, 2] > lowest, 2]:
+        yield (fcluster(tree, height, "distance") - 1)[membership.argmax(axis=0)][labels]
 
 
 def warping_distances(sequences: list[Tensor]) -> Tensor:

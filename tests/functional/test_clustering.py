@@ -32,7 +32,7 @@ def test_distances_are_euclidean_at_each_step_and_then_averaged():
 
 def test_levels_join_the_nearest_clusters_first_and_carry_the_unlinked_along():
     places = resample([line(place) for place in (0, 1, 10, 11, 100, 9, 99)])
-    levels = cluster_levels(places, linked=np.arange(5), cut=0.1)
+    levels = list(cluster_levels(places, linked=np.arange(5), cut=0.1))
     groups = [sorted(np.flatnonzero(labels == each).tolist() for each in set(labels)) for labels in levels]
     assert groups == [[[0, 1], [2, 3, 5], [4, 6]], [[0, 1, 2, 3, 5], [4, 6]], [list(range(7))]]
 
