@@ -16,7 +16,7 @@ MARK_NAMES = ("overhead", "robots")
 FULL_MARK = 8
 DISTANCE_SCALE = 0.25
 OFFSET_SCALE = 0.025
-INTENTIONS = ("ramp", "binary", "line", "circle")
+INTENTIONS = ("ramp", "binary", "line", "circle", "blank")
 PLANES_PER_ROBOT = {"spatial": ("target",), "nonspatial": ("target_right", "target_ahead")}
 
 
@@ -90,7 +90,7 @@ class StateChannels:
         draw, ahead, target = self.window.draw_path, motion.path_ahead(), motion.path[-1]
         if self.history:
             draw(planes["history"], robot, motion.path_behind(), fade=1)
-        if self.intention:
+        if self.intention not in (None, "blank"):
             path = {"line": [ahead[0], target], "circle": [target]}.get(self.intention, ahead)
             draw(planes["intention"], robot, path, fade=1 if self.intention == "ramp" else 0)
         if self.intention_channels == "spatial":

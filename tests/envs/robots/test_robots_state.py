@@ -109,6 +109,12 @@ def test_the_encodings_differ_on_a_bent_path(crossing, intention, at_corner, on_
     assert image[[7, 17, 7], [17, 47, 77]] == pytest.approx([at_corner, on_chord, at_target], abs=0.016)
 
 
+def test_a_blank_intention_map_has_its_channel_and_shows_nothing(crossing):
+    blank, ramp = (channels(crossing(intention=name), "rescue_1") for name in ("blank", "ramp"))
+    assert list(blank) == list(ramp)
+    assert ramp["intention"].any() and not blank["intention"].any()
+
+
 def test_a_robots_own_path_never_appears(crossing):
     env = crossing(intention="binary", history=True, intention_channels="spatial")
     for name in ("intention", "history", "target_1"):
