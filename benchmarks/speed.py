@@ -6,6 +6,7 @@ import os
 import sys
 from statistics import median
 
+import torch
 import yaml
 from harness.cases import CASES, EXAMPLES, FEATURES, OTHERS, RECIPES
 from harness.turns import HERE, WARM_UP_TURNS, Contender, OnEachCore, describe_machine, lit_rl_contender, race
@@ -39,7 +40,7 @@ def resolve(arguments: list[str]) -> dict:
 def compare(name: str, options: argparse.Namespace, overrides: list[str]) -> str:
     """Races one case, and returns its line of the summary."""
     case, turns = CASES[name], options.turns
-    arguments, steps = [*case.arguments, *overrides], case.turn_steps
+    arguments, steps = [*case.arguments, *overrides], case.turn_steps * options.longer
     config = resolve(arguments)
 
     def script(title: str, *words: str) -> Contender:
@@ -61,7 +62,7 @@ def compare(name: str, options: argparse.Namespace, overrides: list[str]) -> str
         )
     rivals = case.peers[:2] if options.short else case.peers
     peers = [script(peer, *PEERS.get(peer, ["peers.baselines", peer])) for peer in rivals]
-    limits = [] if name in FEATURES else [script("limit", "harness.limit")]
+    limits = [] if name in FEATURES or torch.cuda.is_available() else [script("limit", "harness.limit")]
     if options.each_core:
         ours, peers, limits = ([*map(OnEachCore, each)] for each in (ours, peers, limits))
 
@@ -84,6 +85,7 @@ if __name__ == "__main__":
     )
     parser.add_argument("cases", nargs="*", metavar="CASE", help=f"any of {', '.join(CASES)} (default: all)")
     parser.add_argument("--turns", type=int, default=5)
+    parser.add_argument("--longer", type=int, default=1, help="a factor on each turn's steps, as for a GPU")
     parser.add_argument(
         "--short",
         action="store_true",

@@ -19,6 +19,8 @@ WARM_UP_TURNS = 2  # in which replays fill and graphs compile
 
 
 def end_turn(compile_seconds: float = 0.0) -> None:
+    if (torch := sys.modules.get("torch")) and torch.cuda.is_initialized():
+        torch.cuda.synchronize()
     print("TURN", compile_seconds, flush=True)
     sys.stdin.readline()
 

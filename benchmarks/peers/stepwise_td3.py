@@ -10,6 +10,7 @@ import torch
 from harness.turns import end_turn
 from torch import nn
 
+from lit_rl.functional.losses import saturation_loss
 from support.stepwise_spiking import StepwiseActor
 
 
@@ -53,7 +54,9 @@ def main(config: dict, turn_steps: int, turns: int) -> None:
         critic_optimizer.step()
         if number % model["policy_delay"] == 0:
             actor_optimizer.zero_grad()
-            (-critics[0](torch.cat([obs, actor(obs)], dim=1)).mean()).backward(
+            action = actor(obs)
+            loss = model["saturation_penalty"] * saturation_loss(action)
+            (loss - critics[0](torch.cat([obs, action], dim=1)).mean()).backward(
                 inputs=list(actor.parameters())
             )
             actor_optimizer.step()

@@ -10,6 +10,7 @@ model:
         encoding: regular
     normalise_obs: true
     obs_clip: 3.0
+    saturation_penalty: 0.01
     actor_learning_rate: 0.0001
     critic_learning_rate: 0.001
 data:

@@ -1,11 +1,14 @@
+import signal
 from functools import partial
 
+import numpy as np
 import pytest
 import torch
 
+from lit_rl.datamodules.storage.uploads import Uploads
 from lit_rl.engine.compilation.cuda_graphs import CudaGraphed
 from lit_rl.networks import ActorCritic
-from support.commands import RECIPES, lit_rl, small, summary
+from support.commands import RECIPES, assert_same_run, callback, lit_rl, small, summary
 from support.training import ALGORITHMS, Watch, fit, small_data
 
 pytestmark = pytest.mark.gpu
@@ -24,7 +27,7 @@ def test_a_captured_run_equals_an_eager_one(name):
     eager, captured = (ALGORITHMS[name](compile=mode) for mode in (False, True))
     for module in (eager, captured):
         fit(module, small_data(name), precision="64-true", **ON_GPU)
-    assert any(graphed.inputs for graphed in captured.engine.compiler.compiled.values())
+    assert any(graphed.inputs is not None for graphed in captured.engine.compiler.compiled.values())
     torch.testing.assert_close(captured.state_dict(), eager.state_dict(), rtol=1e-5, atol=1e-5)
 
 
@@ -34,7 +37,7 @@ def test_a_captured_run_with_convolutions_equals_an_eager_one(name):
     kwargs = {"obs": "image", "actions": "continuous" if name == "sac" else "discrete"}
     for module in (eager, captured):
         fit(module, small_data(name, "Match-v0", env_kwargs=kwargs), precision="64-true", **ON_GPU)
-    assert any(graphed.inputs for graphed in captured.engine.compiler.compiled.values())
+    assert any(graphed.inputs is not None for graphed in captured.engine.compiler.compiled.values())
     torch.testing.assert_close(captured.state_dict(), eager.state_dict(), rtol=1e-5, atol=1e-5)
 
 
@@ -65,10 +68,54 @@ def test_mixed_precision_is_captured(name, precision):
     assert not torch.equal(watch.seen[0], watch.seen[-1])
 
 
+@pytest.mark.parametrize("name", ["ppo", "dqn", "sac"])
+def test_a_captured_run_on_tensor_envs_equals_an_eager_one(name):
+    eager, captured = (ALGORITHMS[name](compile=mode) for mode in (False, True))
+    for module in (eager, captured):
+        data = small_data(
+            name, "Pendulum-v1" if name == "sac" else "CartPole-v1", backend="tensor", num_envs=2
+        )
+        fit(module, data, precision="64-true", **ON_GPU)
+    assert any(graphed.inputs is not None for graphed in captured.engine.compiler.compiled.values())
+    torch.testing.assert_close(captured.state_dict(), eager.state_dict(), rtol=1e-5, atol=1e-5)
+
+
+@pytest.mark.parametrize("name", ALGORITHMS)
+def test_capturing_without_compiling_equals_an_eager_run(name):
+    eager, captured = (ALGORITHMS[name](compile=False, cuda_graphs=mode) for mode in (False, True))
+    for module in (eager, captured):
+        fit(module, small_data(name), precision="64-true", **ON_GPU)
+    assert any(graphed.inputs is not None for graphed in captured.engine.compiler.compiled.values())
+    torch.testing.assert_close(captured.state_dict(), eager.state_dict(), rtol=1e-5, atol=1e-5)
+
+
+def test_captured_uploads_write_what_numpy_would():
+    uploads, random = Uploads(torch.device("cuda"), captures=True), np.random.default_rng(0)
+    tensor, expected = torch.zeros(50, 3, device="cuda"), np.zeros((50, 3), np.float32)
+    writer = uploads.writer(tensor)
+    for step in range(40):
+        for index in (step, random.permutation(50)[:2], slice(step, step + 4)):
+            writer[index] = expected[index] = random.normal(size=expected[index].shape)
+        uploads.flush()
+        np.testing.assert_array_equal(tensor.cpu(), expected)
+    assert [graph.inputs is not None for graph in uploads.graphs.values()] == [True]
+
+
+@pytest.mark.parametrize("recipe", ["ppo/cartpole", "td3/pendulum", "dqn/cartpole"])
+def test_a_captured_run_resumes_exactly(recipe):
+    flags = {"trainer__accelerator": "cuda", "compile": True}
+    assert lit_rl(small(recipe, "whole", **flags)) == 0
+    assert lit_rl(small(recipe, "parts", **flags) + callback("Signal", at=120)) == 128 + signal.SIGTERM
+    assert lit_rl(small(recipe, "parts", **flags)) == 0
+    assert_same_run("whole", "parts")
+
+
+@pytest.mark.parametrize("captures", [False, True])
 @pytest.mark.parametrize("recipe", RECIPES)
-def test_every_recipe_trains_and_resumes(recipe):
+def test_every_recipe_trains_and_resumes(recipe, captures):
     for steps in (120, 240):
-        assert lit_rl(small(recipe, total_steps=steps, trainer__accelerator="cuda")) == 0
+        flags = {"trainer__accelerator": "cuda", "model__cuda_graphs": captures}
+        assert lit_rl(small(recipe, total_steps=steps, **flags)) == 0
     assert (summary()["device"], summary()["env_steps"]) == ("cuda", 240)
 
 
