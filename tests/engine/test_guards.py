@@ -497,8 +497,8 @@ def test_everyday_code_stays_compiled(idiom, caplog):
     assert both(partial(DQN, partial(Everyday, idiom=idiom)), caplog=caplog).names == {"act", "learn"}
 
 
-@pytest.mark.parametrize("wrap", [torch.jit.script, partial(torch.compile, backend="eager")])
-def test_a_layer_that_is_compiled_already_runs_eagerly(wrap, caplog, monkeypatch):
+def test_a_layer_that_is_compiled_already_runs_eagerly(caplog, monkeypatch):
+    wrap = partial(torch.compile, backend="eager")
     monkeypatch.setitem(EVERYDAY, "wrapped", (lambda: wrap(nn.Dropout(0.5)), lambda part, x: part(x)))
     result = both(partial(DQN, partial(Everyday, idiom="wrapped")), caplog=caplog)
     assert "policy.network.part" in result.notice

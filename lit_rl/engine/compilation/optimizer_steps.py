@@ -28,7 +28,7 @@ def traced_step(optimizer: Optimizer, is_finite: Tensor | None = None) -> None:
 def _capturable(optimizer: Optimizer) -> Iterator[None]:
     """torch's optimizers have a form without branches, which on a CPU they allow only the compiler to use."""
     with ExitStack() as undo:
-        override(torch.compiler, "_is_compiling_flag", True, undo)
+        override(torch.compiler, "is_compiling", lambda: True, undo)
         for group in optimizer.param_groups:
             changes = {name: on for name, on in (("capturable", True), ("foreach", False)) if name in group}
             undo.callback(group.update, {name: group[name] for name in changes})
