@@ -1,9 +1,11 @@
+import importlib
 import os
 import shutil
 
 import pytest
-import torch
 from hypothesis import settings
+
+from lit_rl.cli.startup import quick_imports
 
 os.environ |= {
     "WANDB_MODE": "offline",
@@ -12,6 +14,10 @@ os.environ |= {
     "GLOO_SOCKET_IFNAME": "lo",
     "MASTER_ADDR": "127.0.0.1",
 }
+with quick_imports():  # as in the command, or each search of the heap would walk all of torch
+    import torch
+
+    importlib.import_module("lit_rl.cli.fit")
 torch.set_num_threads(1)
 settings.register_profile("quick", max_examples=40, derandomize=True, deadline=None, database=None)
 settings.load_profile("quick")
