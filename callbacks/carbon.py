@@ -104,7 +104,7 @@ class Meter:
         self._tracker = tracker
 
     # CodeCarbon's output handler interface.
-    def live_out(self, total: "EmissionsData", delta: "EmissionsData") -> None:
+    def live_out(self, total: EmissionsData, delta: EmissionsData) -> None:
         if self._metered is None:  # the start-up, charged at the first reading's power
             kwh_per_watt = (time.perf_counter() - self._created - total.duration) / 3.6e6
             self._metered = (

@@ -24,7 +24,7 @@ class LatentPictures(Pictures):
     It draws nothing in a run without CPC.
     """
 
-    def figures(self, algorithm: Algorithm) -> Iterator[tuple[str, "Figure"]]:
+    def figures(self, algorithm: Algorithm) -> Iterator[tuple[str, Figure]]:
         from matplotlib.figure import Figure
 
         replay = getattr(algorithm.data, "replay", None)

@@ -67,7 +67,7 @@ class MetricsFile(Logger):
     def _rewrite(self, columns: list[str], last_step: int) -> None:
         try:
             table = read_metrics(self.path)
-        except (ValueError, csv.Error):
+        except ValueError, csv.Error:
             table = MetricsTable(["env_steps"], [], is_as_written=False)
         if not table.is_as_written:
             notices.warning(

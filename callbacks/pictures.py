@@ -28,7 +28,7 @@ class Pictures(Callback):
     def __init__(self, every: Count | None = None) -> None:
         self.every = None if every is None else whole("The pictures' period", every)
 
-    def figures(self, algorithm: Algorithm) -> Iterator[tuple[str, "Figure"]]:
+    def figures(self, algorithm: Algorithm) -> Iterator[tuple[str, Figure]]:
         raise NotImplementedError
 
     def on_fit_start(self, trainer: Trainer, algorithm: Algorithm) -> None:
@@ -51,7 +51,7 @@ class Pictures(Callback):
                     _publish(trainer, name, figure, clock.env_steps)
 
 
-def _publish(trainer: Trainer, name: str, figure: "Figure", env_steps: int) -> None:
+def _publish(trainer: Trainer, name: str, figure: Figure, env_steps: int) -> None:
     from matplotlib.backends.backend_agg import FigureCanvasAgg
     from matplotlib.image import imsave
 

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 class QMapPictures(Pictures):
     """For each group whose network is a `QMap`: every channel of its newest state, and the Q-maps for it."""
 
-    def figures(self, algorithm: Algorithm) -> Iterator[tuple[str, "Figure"]]:
+    def figures(self, algorithm: Algorithm) -> Iterator[tuple[str, Figure]]:
         if not isinstance(algorithm.data, ReplayDataModule):
             return
         for group, buffer in algorithm.data.replay.buffers.items():
@@ -35,7 +35,7 @@ class QMapPictures(Pictures):
                 yield f"q_map/{group}".removesuffix("/"), _draw(to_arrays(obs), values)
 
 
-def _draw(obs: HostObs, values: np.ndarray) -> "Figure":
+def _draw(obs: HostObs, values: np.ndarray) -> Figure:
     from matplotlib.figure import Figure
 
     paths = optree.tree_paths(obs)  # type: ignore[arg-type]

@@ -102,7 +102,7 @@ class Contender:
     def steady(self) -> list[float]:
         return self.speeds[WARM_UP_TURNS - 1 :]
 
-    def ratio_to(self, other: "Contender") -> float:
+    def ratio_to(self, other: Contender) -> float:
         return statistics.median(
             ours / theirs for ours, theirs in zip(self.steady, other.steady, strict=True)
         )

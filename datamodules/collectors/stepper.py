@@ -27,7 +27,7 @@ class Stepper:
         elif saved is not None:
             self.obs = self.envs.restore(saved["envs"])
             own = _arrays(self.obs)
-            if len(own) == len(saved["obs"]) and all(map(np.array_equal, own, saved["obs"])):
+            if len(own) == len(saved["obs"]) and all(map(np.array_equal, own, saved["obs"], strict=True)):
                 return None
             cause = "the env did not repeat itself when given the same seed and actions"
         self.obs = self.envs.reset(seeds, env_steps)

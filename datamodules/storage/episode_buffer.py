@@ -42,7 +42,7 @@ class EpisodeBuffer(HostFedBuffer):
     def __init__(
         self,
         *args: Any,
-        victims: Callable[["EpisodeBuffer"], list[list[int]]],
+        victims: Callable[[EpisodeBuffer], list[list[int]]],
         random: np.random.Generator,
         **kwargs: Any,
     ) -> None:

@@ -27,7 +27,9 @@ def embed(
     latents: list[Tensor] = []
     order = np.argsort([len(each.indices) for each in episodes], stable=True)  # so that little is padding
     for first in range(0, len(episodes), EMBEDDED_AT_ONCE):
-        obs, length = buffer.trajectories([episodes[at] for at in order[first : first + EMBEDDED_AT_ONCE]])
+        obs, length = buffer.trajectories(
+            [episodes[int(at)] for at in order[first : first + EMBEDDED_AT_ONCE]]
+        )
         batch = Trajectories(to_device(obs, device), length)
         if encoder is not None:
             latents += encoder.embed(batch)

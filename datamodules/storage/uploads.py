@@ -4,7 +4,7 @@ import math
 from collections import Counter
 from collections.abc import Callable
 from functools import partial
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -17,7 +17,7 @@ ALIGNMENT = 8  # bytes, of the widest type
 REPEATS_TO_CAPTURE = 8
 MOST_GRAPHS, MOST_COUNTED = 32, 1024
 
-Index: TypeAlias = int | slice | np.ndarray
+type Index = int | slice | np.ndarray
 
 
 class _Call(NamedTuple):

@@ -148,7 +148,7 @@ class Algorithm(RemembersArguments, TrainingLoop):
         return self.policy.normaliser.has_statistics
 
     @property
-    def groups(self) -> Mapping[str, "Algorithm"]:
+    def groups(self) -> Mapping[str, Algorithm]:
         return {SOLO: self}
 
     @property

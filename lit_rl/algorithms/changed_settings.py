@@ -41,7 +41,7 @@ def apply_initial_values(algorithm: Any, checkpoint: dict[str, Any], changed: li
         earlier = {name: value for name, value in algorithm.arguments.items() if name not in changed}
         earlier |= revive({name: saved[name] for name in changed if name in saved})
         before = _initial_state(algorithm, earlier)
-    except (SetupError, TypeError):  # those settings are of code that is no longer there
+    except SetupError, TypeError:  # those settings are of code that is no longer there
         return
     for name, tensor in _initial_state(algorithm, algorithm.arguments).items():
         if name not in before or tensor.shape != before[name].shape or torch.equal(tensor, before[name]):

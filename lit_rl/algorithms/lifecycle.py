@@ -25,7 +25,7 @@ class Saver(Protocol):
     last: Path
     saved_at: int
 
-    def secure(self, trainer: Trainer, algorithm: "Algorithm") -> None:
+    def secure(self, trainer: Trainer, algorithm: Algorithm) -> None:
         """Saves now, before something that may fail."""
 
 
@@ -41,7 +41,7 @@ class Lifecycle(Callback):
         others = [each for each in callbacks if not isinstance(each, Checkpoint)]
         override(trainer, "callbacks", [self, *others, StockCallbacks(trainer, undo), *saving], undo)
 
-    def on_train_start(self, trainer: Trainer, algorithm: "Algorithm") -> None:
+    def on_train_start(self, trainer: Trainer, algorithm: Algorithm) -> None:
         log_against(trainer, algorithm.clock, self.undo)
         cycles = len(trainer.train_dataloader)  # type: ignore[arg-type]
         if (trainer.min_steps or 0) > cycles or (trainer.min_epochs or 0) > 1:
@@ -50,16 +50,16 @@ class Lifecycle(Callback):
                 "so the Trainer's minimum cannot be met. Lower it, or raise total_steps."
             )
 
-    def on_train_batch_start(self, trainer: Trainer, algorithm: "Algorithm", *_: object) -> None:
+    def on_train_batch_start(self, trainer: Trainer, algorithm: Algorithm, *_: object) -> None:
         self.has_trained = True
         algorithm.engine.rates.step_schedulers(trainer.global_step, {})  # if a checkpoint came before that
         algorithm.start_cycle()
 
-    def on_train_batch_end(self, trainer: Trainer, algorithm: "Algorithm", *_: object) -> None:
+    def on_train_batch_end(self, trainer: Trainer, algorithm: Algorithm, *_: object) -> None:
         if algorithm.clock.finished:
             self._secure(trainer, algorithm)
 
-    def on_train_end(self, trainer: Trainer, algorithm: "Algorithm") -> None:
+    def on_train_end(self, trainer: Trainer, algorithm: Algorithm) -> None:
         self._secure(trainer, algorithm)
         clock = algorithm.clock
         if clock.finished and not clock.updates and trainer.is_global_zero:
@@ -68,10 +68,10 @@ class Lifecycle(Callback):
                 "nothing was learned. Raise total_steps, or lower learning_starts or update_every."
             )
 
-    def teardown(self, trainer: Trainer, algorithm: "Algorithm", stage: str) -> None:
+    def teardown(self, trainer: Trainer, algorithm: Algorithm, stage: str) -> None:
         self.undo.close()
 
-    def on_exception(self, trainer: Trainer, algorithm: "Algorithm", exception: BaseException) -> None:
+    def on_exception(self, trainer: Trainer, algorithm: Algorithm, exception: BaseException) -> None:
         with self.undo:
             path = self._where_to_save(trainer, algorithm, exception)
             if path is None:
@@ -91,13 +91,11 @@ class Lifecycle(Callback):
                     f"The run has failed, and is saved at env step {algorithm.clock.env_steps:,} in {path}."
                 )
 
-    def _secure(self, trainer: Trainer, algorithm: "Algorithm") -> None:
+    def _secure(self, trainer: Trainer, algorithm: Algorithm) -> None:
         for saver in self.savers:
             saver.secure(trainer, algorithm)
 
-    def _where_to_save(
-        self, trainer: Trainer, algorithm: "Algorithm", exception: BaseException
-    ) -> Path | None:
+    def _where_to_save(self, trainer: Trainer, algorithm: Algorithm, exception: BaseException) -> Path | None:
         clock = algorithm.clock
         is_unsound = isinstance(exception, NotFiniteError) and not isinstance(exception, EnvNotFiniteError)
         is_refusal = isinstance(exception, SetupError) and not clock.updates

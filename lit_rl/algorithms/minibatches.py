@@ -1,7 +1,6 @@
 """Deals a rollout out into minibatches."""
 
 from collections.abc import Callable
-from typing import Generic, TypeVar
 
 import torch
 from torch import Tensor
@@ -12,10 +11,8 @@ from lit_rl.core.nests import leaves, map_leaves
 from lit_rl.engine import is_accelerated
 from lit_rl.networks.memory import IS_FIRST
 
-Batch = TypeVar("Batch")
 
-
-def flatten_steps(batch: Batch) -> Batch:
+def flatten_steps[Batch](batch: Batch) -> Batch:
     """`[time, env, ...]` to `[row, ...]`."""
     return map_leaves(lambda leaf: leaf.flatten(0, 1), batch)
 
@@ -29,7 +26,7 @@ def memory_in(rollout: Rollout) -> PolicyState:
     return flatten_steps(rollout.state | {IS_FIRST: is_first})
 
 
-class Minibatches(Generic[Batch]):
+class Minibatches[Batch]:
     """Keeps up to `capacity` rows in place, so that an update which draws its own can repeat without Python.
 
     Args:

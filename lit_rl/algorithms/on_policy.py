@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from lit_rl.algorithms.base import Algorithm
-from lit_rl.algorithms.minibatches import Batch, Minibatches, flatten_steps
+from lit_rl.algorithms.minibatches import Minibatches, flatten_steps
 from lit_rl.algorithms.statistics import unpacked
 from lit_rl.core import Metrics, Obs, PolicyState, Rollout, between
 from lit_rl.core.nests import leaves
@@ -68,7 +68,7 @@ class OnPolicyAlgorithm(Algorithm):
         target = value + (advantage if target_lambda is None else estimate(target_lambda))
         return advantage.flatten(), target.flatten()
 
-    def run_epochs(
+    def run_epochs[Batch](
         self,
         update: Callable[[Batch], Metrics],
         rows: Batch,

@@ -1,7 +1,6 @@
 """Reduces a cycle's episodes and updates to the numbers that are logged."""
 
 from collections import Counter, defaultdict
-from typing import TypeAlias
 
 import torch
 from torch import Tensor
@@ -10,7 +9,7 @@ from torchmetrics import Metric
 from lit_rl.core import EpisodeTotals, Metrics
 from lit_rl.engine.distribution.ranks import Ranks
 
-PackedMetrics: TypeAlias = dict[tuple[str, ...], Tensor]
+type PackedMetrics = dict[tuple[str, ...], Tensor]
 
 
 class EpisodeStatistics(Metric):

@@ -122,7 +122,7 @@ def _play(
     seeds: Seeds,
     sample: bool,
     watch: Callable[[Any], object],
-) -> Generator[tuple[int, list[Episode]], None, None]:
+) -> Generator[tuple[int, list[Episode]]]:
     """After each step, the length of the longest episode in progress, and the episodes that it ended."""
     with opened as envs:
         obs, acting = start_evaluation(envs, seeds), Acting(policy, envs.count, sample)

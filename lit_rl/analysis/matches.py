@@ -18,7 +18,7 @@ from lit_rl.networks import TeamPolicy
 
 def play_matches(
     policy: TeamPolicy, source: EnvSource, rival: str, count: int, seeds: Seeds, sample: bool
-) -> Generator[tuple[int, list[Episode]], None, None]:
+) -> Generator[tuple[int, list[Episode]]]:
     """After each move, the game's length so far, and the game if it is over. The seats alternate."""
     if source.choose_backend(1) != "pettingzoo":
         raise SetupError("A team can be given an opponent only in a PettingZoo game of two.")

@@ -40,5 +40,6 @@ def table(rows: Sequence[Sequence[str]]) -> str:
     cells = [[printable(cell) for cell in row] for row in rows]
     first, *widths = (max(map(len, column)) for column in zip(*cells, strict=True))
     return "\n".join(
-        "  ".join([name.ljust(first), *map(str.rjust, others, widths)]).rstrip() for name, *others in cells
+        "  ".join([name.ljust(first), *map(str.rjust, others, widths, strict=True)]).rstrip()
+        for name, *others in cells
     )

@@ -108,7 +108,7 @@ def train(
         if one_process and layout.world_size > 1:  # Lightning would run the caller's whole script again
             raise SetupError("lit_rl.fit trains on one rank. For several, use `lit-rl fit` or a Trainer.")
         if not dist.is_initialized():  # a group that the caller made is the caller's
-            cleanup.callback(lambda: dist.is_initialized() and dist.destroy_process_group())
+            cleanup.callback(lambda: dist.destroy_process_group() if dist.is_initialized() else None)
         plan = agree_on_plan(cli, layout, launch is not None, cleanup)
         if plan.finished:
             return Outcome(plan.folder, plan.env_steps, layout.is_global_zero, had_finished=True)

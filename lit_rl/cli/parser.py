@@ -29,7 +29,7 @@ def _to_int(value: Any) -> int:
     try:
         if not isinstance(value, bool) and float(value).is_integer():
             return int(value) if str(value).isdigit() else int(float(value))
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         pass
     raise ValueError(f"Expected a {int}. Got value: {value}")  # as jsonargparse words it
 

@@ -38,7 +38,7 @@ class RunFolder:
         self.lock = filelock.FileLock(self.path / ".lock", blocking=False)
 
     @classmethod
-    def new(cls, name: str, config: str) -> "RunFolder":
+    def new(cls, name: str, config: str) -> RunFolder:
         """Under `runs/`. In a Slurm batch job the name is fixed, so that a requeued job finds its run."""
         stem = Path("runs", re.sub(r"[^\w.-]+", "_", name))
         if (job := os.environ.get("SLURM_JOB_ID")) and os.environ.get("ENVIRONMENT") == "BATCH":
@@ -112,7 +112,7 @@ class RunFolder:
         """Empty if there is none, or if it is damaged: the run then writes it again."""
         try:
             return json.loads(self.summary.read_bytes())
-        except (OSError, ValueError):
+        except OSError, ValueError:
             return {}
 
     def wandb_id(self) -> tuple[str, bool]:

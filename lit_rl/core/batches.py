@@ -1,13 +1,13 @@
 """What datamodules hand to algorithms. Observations are raw: images are bytes and nothing is normalised."""
 
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 from torch import Tensor
 
 from lit_rl.core.nests import Obs
 
-Metrics: TypeAlias = dict[str, Tensor]
-PolicyState: TypeAlias = dict[str, Tensor]  # each `[env, ...]`; empty for a feed-forward policy
+type Metrics = dict[str, Tensor]
+type PolicyState = dict[str, Tensor]  # each `[env, ...]`; empty for a feed-forward policy
 
 
 class Decision(NamedTuple):

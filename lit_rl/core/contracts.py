@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Protocol, TypeVar, runtime_checkable
+from typing import Protocol, runtime_checkable
 
 import torch
 from torch import Tensor
@@ -14,8 +14,6 @@ from lit_rl.core.nests import Obs, SavedState
 from lit_rl.core.seeds import Seeds
 from lit_rl.core.spec import EnvSpec, TeamSpec
 from lit_rl.core.steps import EpisodeTotals
-
-T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -37,7 +35,7 @@ class Collectives(Protocol):
     def all(self, flag: bool) -> bool:
         """Whether something is true on every rank."""
 
-    def gather(self, value: T) -> list[T]:
+    def gather[T](self, value: T) -> list[T]:
         """Every rank's value, in rank order."""
 
 
@@ -92,7 +90,7 @@ class Learner(Protocol):
     def ranks(self) -> Collectives: ...
 
     @property
-    def groups(self) -> Mapping[str, "Learner"]:
+    def groups(self) -> Mapping[str, Learner]:
         """Who learns for each group of agents. With a single agent, this one."""
 
     @property

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import TypeAlias
 
 from lit_rl.core.batches import Rollout, Trajectories, Transitions
 
@@ -28,8 +27,8 @@ class Unit:
     watched: tuple[object, ...] = ()
 
 
-Burst: TypeAlias = list[Unit]  # updates that sample their own batches, and any env steps between them
-Work: TypeAlias = Rollout | dict[str, Rollout] | Trajectories | Burst  # a team has a rollout for each group
+type Burst = list[Unit]  # updates that sample their own batches, and any env steps between them
+type Work = Rollout | dict[str, Rollout] | Trajectories | Burst  # a team has a rollout for each group
 
 
 class Cycle:
@@ -40,7 +39,7 @@ class Cycle:
             For a team, each group's.
     """
 
-    def __init__(self, play: Callable[["Cycle"], Iterator[Work]]) -> None:
+    def __init__(self, play: Callable[[Cycle], Iterator[Work]]) -> None:
         self._work = play(self)
         self.latest: Rollout | Transitions | dict[str, Rollout] | dict[str, Transitions] | None = None
 

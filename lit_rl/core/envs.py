@@ -1,7 +1,7 @@
 """The protocols of envs that are stepped together. Adapters map actions to each env's own range."""
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any, Protocol, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
 import torch
@@ -15,13 +15,8 @@ from lit_rl.errors import SetupError
 if TYPE_CHECKING:
     from gymnasium import Space
 
-SpecType = TypeVar("SpecType", bound=EnvSpec | TeamSpec)
-ObsType = TypeVar("ObsType", covariant=True)
-ActionType = TypeVar("ActionType")
-StepType = TypeVar("StepType", covariant=True)
 
-
-class HostEnvs(Protocol[SpecType, ObsType, ActionType, StepType]):
+class HostEnvs[SpecType: EnvSpec | TeamSpec, ObsType, ActionType, StepType](Protocol):
     """Envs on NumPy arrays. An adapter writes `step`, or if its envs step elsewhere, `send` and `receive`.
 
     Attributes:
@@ -32,7 +27,7 @@ class HostEnvs(Protocol[SpecType, ObsType, ActionType, StepType]):
 
     spec: SpecType
     count: int
-    obs_spaces: Mapping[str, "Space"]
+    obs_spaces: Mapping[str, Space]
     has_reset_steps: bool = False
     threads: int = 0
     _sent: ActionType | None = None
@@ -75,9 +70,10 @@ class HostEnvs(Protocol[SpecType, ObsType, ActionType, StepType]):
     def close(self) -> None: ...
 
 
-SingleAgentEnvs: TypeAlias = HostEnvs[EnvSpec, HostObs, np.ndarray, Step]
-TeamEnvs: TypeAlias = HostEnvs[TeamSpec, list[Turn], list[np.ndarray], TeamStep]  # actions for each turn
-Envs: TypeAlias = SingleAgentEnvs | TeamEnvs
+# These two are base classes, which a `type` alias cannot be.
+SingleAgentEnvs = HostEnvs[EnvSpec, HostObs, np.ndarray, Step]
+TeamEnvs = HostEnvs[TeamSpec, list[Turn], list[np.ndarray], TeamStep]  # actions for each turn
+type Envs = SingleAgentEnvs | TeamEnvs
 
 
 class TensorEnvs(Protocol):
@@ -91,7 +87,7 @@ class TensorEnvs(Protocol):
     spec: EnvSpec
     count: int
     device: torch.device
-    obs_spaces: Mapping[str, "Space"]
+    obs_spaces: Mapping[str, Space]
     has_reset_steps: bool
     traced: object | None
     info: Mapping[str, object]

@@ -1,17 +1,16 @@
 """Observations and batches are tensors or arrays, alone or nested in dicts and tuples."""
 
 from collections.abc import Callable
-from typing import Any, TypeAlias, TypeVar
+from typing import Any
 
 import numpy as np
 import optree
 import torch
 from torch import Tensor
 
-Obs: TypeAlias = Tensor | dict[str, "Obs"]
-HostObs: TypeAlias = np.ndarray | dict[str, "HostObs"]
-SavedState: TypeAlias = dict[str, Any]  # tensors and primitives, as a checkpoint holds them
-Nest = TypeVar("Nest")
+type Obs = Tensor | dict[str, Obs]
+type HostObs = np.ndarray | dict[str, HostObs]
+type SavedState = dict[str, Any]  # tensors and primitives, as a checkpoint holds them
 
 CPU = torch.device("cpu")
 
@@ -25,7 +24,7 @@ def leaves(nest: object) -> list[Any]:
     return optree.tree_leaves(nest)  # type: ignore[arg-type]
 
 
-def assign(destination: Nest, index: object, source: Nest) -> None:
+def assign[Nest](destination: Nest, index: object, source: Nest) -> None:
     """`destination[index] = source`, for each array in two dicts of them."""
     if isinstance(destination, dict):
         for key, part in destination.items():
@@ -34,7 +33,7 @@ def assign(destination: Nest, index: object, source: Nest) -> None:
         destination[index] = source  # type: ignore[index]
 
 
-def choose(is_chosen: Tensor, chosen: Nest, others: Nest) -> Nest:
+def choose[Nest](is_chosen: Tensor, chosen: Nest, others: Nest) -> Nest:
     """Each row from one nest or from the other."""
 
     def rows(one: Tensor, other: Tensor) -> Tensor:
@@ -52,7 +51,7 @@ def to_arrays(tensors: Obs) -> HostObs:
     return map_leaves(lambda leaf: leaf.numpy(force=True), tensors)
 
 
-def to_device(tensors: Nest, device: torch.device) -> Nest:
+def to_device[Nest](tensors: Nest, device: torch.device) -> Nest:
     return map_leaves(lambda leaf: leaf.to(device), tensors)
 
 

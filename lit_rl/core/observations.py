@@ -43,7 +43,7 @@ def as_batch(spec: ObsSpec, obs: Any) -> tuple[Any, bool]:
             return _checked_values(spec, array, name).reshape(1 if rows is None else rows, *spec.shape)
         try:
             parts = {key: part_of(obs, key) for key in spec}
-        except (KeyError, IndexError, TypeError, ValueError):
+        except KeyError, IndexError, TypeError, ValueError:
             raise SetupError(f"{name} must have the parts {', '.join(spec)}.") from None
         return {key: convert(spec[key], part, f"{name}[{key!r}]") for key, part in parts.items()}
 

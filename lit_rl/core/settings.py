@@ -1,10 +1,7 @@
 """Range checks for settings. Each returns the value, or raises an error that names the setting."""
 
-from typing import TypeVar
-
 from lit_rl.errors import SetupError
 
-T = TypeVar("T")
 Count = int | float  # a float is accepted so that `1e6` can be typed
 
 LARGEST_COUNT = 10**15  # floats still count exactly here
@@ -47,7 +44,7 @@ def below_one(name: str, value: float) -> float:
     return value
 
 
-def one_of(name: str, value: T, choices: tuple[T, ...]) -> T:
+def one_of[T](name: str, value: T, choices: tuple[T, ...]) -> T:
     if value not in choices:
         raise SetupError(f"{name} must be {' or '.join(map(repr, choices))}, not {value!r}.")
     return value

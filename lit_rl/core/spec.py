@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal
 
 import numpy as np
 import torch
@@ -79,7 +79,7 @@ def _pixel_axis(shape: tuple[int, ...]) -> int:
     )
 
 
-ObsSpec: TypeAlias = "ArraySpec | dict[str, ObsSpec]"
+type ObsSpec = ArraySpec | dict[str, ObsSpec]
 
 
 @dataclass(frozen=True)
@@ -172,7 +172,7 @@ class EnvSpec:
     shared: tuple[str, ...] = ()
 
     @property
-    def groups(self) -> dict[str, "EnvSpec"]:
+    def groups(self) -> dict[str, EnvSpec]:
         return {SOLO: self}
 
     @property
@@ -189,16 +189,16 @@ class EnvSpec:
     def agents_in(self, group: str) -> int:
         return 1
 
-    def with_arrays(self, change: Callable[[ArraySpec], ArraySpec]) -> "EnvSpec":
+    def with_arrays(self, change: Callable[[ArraySpec], ArraySpec]) -> EnvSpec:
         return replace(self, obs=map_leaves(change, self.obs))
 
-    def with_parts(self, keys: Sequence[str]) -> "EnvSpec":
+    def with_parts(self, keys: Sequence[str]) -> EnvSpec:
         """With only these parts of a Dict observation, and its action mask."""
         assert isinstance(self.obs, dict)
         obs = {key: part for key, part in self.obs.items() if key in (*keys, ACTION_MASK)}
         return replace(self, obs=obs, shared=tuple(key for key in self.shared if key in keys))
 
-    def fits(self, other: "EnvSpec") -> bool:
+    def fits(self, other: EnvSpec) -> bool:
         """Whether a policy for one of the two can act in the other."""
         return other.action == self.action and self._shapes() == other._shapes()
 

@@ -57,7 +57,7 @@ class SlotTransitions(NamedTuple):
     truncated: np.ndarray
     episodes: dict[int, Episode]
 
-    def only(self, rows: np.ndarray) -> "SlotTransitions":
+    def only(self, rows: np.ndarray) -> SlotTransitions:
         return SlotTransitions._make(
             (self.group, *map_leaves(lambda leaf: leaf[rows], self[1:-1]), self.episodes)
         )

@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 import torch
 from lightning.pytorch import LightningModule
@@ -19,12 +19,10 @@ from lit_rl.engine.gradient_hooks import GradientHooks
 from lit_rl.engine.rates import Rates
 from lit_rl.tuning.matmuls import large_matmuls
 
-Method = TypeVar("Method", bound=Callable[..., Any])
-
 AUTOCAST_TYPES = {"bf16-mixed": torch.bfloat16, "16-mixed": torch.float16}
 
 
-def accelerated(method: Method) -> Method:
+def accelerated[Method: Callable[..., Any]](method: Method) -> Method:
     """Lets the engine run an algorithm's method under autocast, and compiled whole.
 
     The method takes and returns tensors, alone or in tuples and dicts. It must not read a tensor's value in
@@ -39,7 +37,7 @@ def accelerated(method: Method) -> Method:
     return made_of()(cast(Method, run))
 
 
-def made_of(*parts: str) -> Callable[[Method], Method]:
+def made_of[Method: Callable[..., Any]](*parts: str) -> Callable[[Method], Method]:
     """Marks a method that only calls these accelerated ones, and branches only on `engine.is_due`.
 
     It is then compiled whole with them, unless a subclass has put plain Python in the place of one.

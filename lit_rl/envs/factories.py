@@ -3,7 +3,7 @@
 import inspect
 import weakref
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, Literal, TypeAlias
+from typing import TYPE_CHECKING, Any, Literal
 
 import gymnasium
 from pettingzoo import AECEnv, ParallelEnv
@@ -15,7 +15,7 @@ from lit_rl.envs.tensor_env import TensorEnv
 from lit_rl.errors import SetupError, account_of
 
 if TYPE_CHECKING:
-    EnvId: TypeAlias = str | Callable[..., object]
+    type EnvId = str | Callable[..., object]
 else:
     EnvId = str  # the command line's parser reads this, and a config must not be able to name a function
 PREFIX = "<factory "
@@ -25,7 +25,7 @@ KINDS: dict[Any, Kind] = {
     AECEnv | ParallelEnv: "pettingzoo",
     TensorEnv: "tensor",
 }
-_LIVING: weakref.WeakValueDictionary[int, "Factory"] = weakref.WeakValueDictionary()
+_LIVING: weakref.WeakValueDictionary[int, Factory] = weakref.WeakValueDictionary()
 
 
 class Factory:

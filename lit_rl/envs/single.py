@@ -25,7 +25,7 @@ CHANGE_ATARI_FRAMES = (
 )
 
 
-def make_one(source: "EnvSource", backend: str) -> Any:
+def make_one(source: EnvSource, backend: str) -> Any:
     """A Gymnasium env or a turn-based game, in its wrappers."""
     wrappers = [find_wrapper(setting) for setting in source.wrappers]
     try:
@@ -47,7 +47,7 @@ def make_one(source: "EnvSource", backend: str) -> Any:
     return env
 
 
-def _make_game(source: "EnvSource") -> Any:
+def _make_game(source: EnvSource) -> Any:
     if source.factory is not None:
         return turn_based(source.factory(**source.env_kwargs))
     if (make := find_game(source.env_id)) is None:
@@ -55,7 +55,7 @@ def _make_game(source: "EnvSource") -> Any:
     return make(**source.env_kwargs)
 
 
-def _make_atari(source: "EnvSource", wrappers: list[Any]) -> gymnasium.Env:
+def _make_atari(source: EnvSource, wrappers: list[Any]) -> gymnasium.Env:
     """Preprocessed, unless the settings or the wrappers do any of that themselves."""
     chosen = {"obs_type", "frameskip", "continuous", "sound_obs"} & source.env_kwargs.keys()
     if chosen or any(issubclass(wrap.func, CHANGE_ATARI_FRAMES) for wrap in wrappers):
@@ -67,7 +67,7 @@ def _make_atari(source: "EnvSource", wrappers: list[Any]) -> gymnasium.Env:
     return env if longest is None else gymnasium.wrappers.TimeLimit(env, longest)
 
 
-def _make_gymnasium_env(source: "EnvSource", wrappers: list[Any]) -> gymnasium.Env:
+def _make_gymnasium_env(source: EnvSource, wrappers: list[Any]) -> gymnasium.Env:
     if source.factory is not None:
         settings = dict(source.env_kwargs)
         longest, env = settings.pop("max_episode_steps", None), source.factory(**settings)

@@ -72,7 +72,7 @@ class EnvSource:
     def description(self) -> dict[str, Any]:
         return describe({name: value for name, value in vars(self).items() if name not in NOT_DESCRIBED})
 
-    def for_play(self, spec: EnvSpec | TeamSpec) -> "EnvSource":
+    def for_play(self, spec: EnvSpec | TeamSpec) -> EnvSource:
         """Envs that give a policy of this acting spec what it needs, and no more."""
         return replace(self, spec=spec, hindsight=None)
 
@@ -128,7 +128,7 @@ class EnvSource:
             return "gymnasium"
         return "envpool" if self.env_id in envpool_ids() else "gymnasium"
 
-    def against_each_opponent(self) -> list["EnvSource"]:
+    def against_each_opponent(self) -> list[EnvSource]:
         if self.opponents is None:
             return [self]
         return [replace(self, opponents=Fixed(name)) for name in self.opponents.opponents]

@@ -1,17 +1,13 @@
 """The base class of envs that are written in pure torch."""
 
-from typing import Generic, TypeVar
-
 import gymnasium
 import torch
 from torch import Tensor, nn
 
 from lit_rl.core import Obs
 
-State = TypeVar("State")  # a tensor, or a dict or tuple of tensors, all `[env, ...]`
 
-
-class TensorEnv(nn.Module, Generic[State]):
+class TensorEnv[State](nn.Module):  # a state is a tensor, or a dict or tuple of them, all `[env, ...]`
     """Three functions of a batch of states, which are compiled together with acting and storing.
 
     They must change nothing, and read no tensor's value in Python. Draw random numbers with torch's own

@@ -108,7 +108,7 @@ class SmallQMap(QMap):
         values = (self.output(features) * _outer(rows.weights, columns.weights)).sum(dim=(2, 3))
         return chosen(values, action // (height * width))
 
-    def _span(self, pixel: Tensor, side: int) -> "Span":
+    def _span(self, pixel: Tensor, side: int) -> Span:
         coarse_side = (side + 1) // 2
         position = pixel.to(self.scale.dtype) * (coarse_side - 1) / max(side - 1, 1)
         first = position.long()[:, None] - self.REACH

@@ -38,7 +38,7 @@ class Problem:
     def __len__(self) -> int:
         return len(optree.tree_leaves(self.inputs)[0])
 
-    def subsample(self, fraction: float) -> "Problem":
+    def subsample(self, fraction: float) -> Problem:
         """Draw that share of the rows without replacement. The result's `loss` no longer applies."""
         rows = torch.randperm(len(self))[: max(1, int(fraction * len(self)))]
         targets = None if self.targets is None else self.targets[rows]

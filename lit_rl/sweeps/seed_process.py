@@ -28,7 +28,7 @@ class Command(NamedTuple):
     train: Callable[[list[str], list[Callback]], int | None]
     arguments: list[str]
 
-    def plus(self, *arguments: str) -> "Command":
+    def plus(self, *arguments: str) -> Command:
         return Command(self.train, [*self.arguments, *arguments])
 
 

@@ -69,7 +69,7 @@ class Deployed(nn.Module):
         obs = tensors[self.only_input] if self.only_input else tensors
         return (obs, state) if state else (obs,)
 
-    def with_float32_network(self) -> "Deployed":
+    def with_float32_network(self) -> Deployed:
         """The normaliser and the action scaling keep their precision."""
 
         def narrow(_: nn.Module, obs: Any) -> Any:

@@ -48,7 +48,7 @@ class Rescue:
             if (
                 earlier or not ranks.has_lost_contact
             ):  # or else a rank has died, and the launcher will not wait
-                _wait(lambda: all(map(_either_exists, notes, files)), SECONDS_TO_NOTICE)
+                _wait(lambda: all(map(_either_exists, notes, files, strict=True)), SECONDS_TO_NOTICE)
             _wait(
                 lambda: all(
                     file.exists() or not note.exists() for note, file in zip(notes, files, strict=True)

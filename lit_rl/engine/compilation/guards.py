@@ -29,7 +29,7 @@ class Guards:
         """The quick check. If it fails, `changes` tells whether anything has really changed."""
         try:
             return self._check() and not (thoroughly and self._seldom_changes())
-        except (LookupError, ValueError):  # something is gone
+        except LookupError, ValueError:  # something is gone
             return False
 
     def changes(self) -> list[str]:
@@ -99,7 +99,7 @@ class Guards:
 def _holds(read: Read) -> bool:
     try:
         return _is_same(read.read(), read.value)
-    except (LookupError, ValueError):
+    except LookupError, ValueError:
         return False
 
 

@@ -243,7 +243,7 @@ def _is_roster(container: Any) -> bool:
 
 
 def _has_members(members: Any, before: tuple[Any, ...]) -> bool:
-    return len(members) == len(before) and all(map(is_, members, before))
+    return len(members) == len(before) and all(map(is_, members, before, strict=True))
 
 
 def _is_same_array(array: np.ndarray, contents: bytes) -> bool:

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from dataclasses import dataclass, field
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 from torch import nn
 
@@ -19,7 +19,7 @@ WORTH_WAKING = 2**26  # multiply-adds that repay waking threads for one call, wh
 # Below both, a step's copies and launches take a GPU longer than its arithmetic takes a CPU.
 WEIGHT_FOR_A_GPU, ENVS_FOR_A_GPU = 2**15, 256
 
-Period: TypeAlias = tuple[int, int]  # so many updates, and an offset
+type Period = tuple[int, int]  # so many updates, and an offset
 
 
 class Key(NamedTuple):

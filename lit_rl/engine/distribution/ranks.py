@@ -1,7 +1,7 @@
 """What the ranks of a run do together. With one rank, each call returns at once."""
 
 import socket
-from typing import Any, TypeVar
+from typing import Any
 
 import psutil
 import torch
@@ -10,8 +10,6 @@ from torch import Tensor
 
 from lit_rl.engine.distribution.shared_memory import SharedSum
 from lit_rl.errors import RunError
-
-T = TypeVar("T")
 
 # A custom operator takes only tensors, so it finds these here.
 _shared_sum: SharedSum | None = None
@@ -94,7 +92,7 @@ class Ranks:
     def all(self, flag: bool) -> bool:
         return not self.total([float(not flag)])[0]
 
-    def gather(self, value: T) -> list[T]:
+    def gather[T](self, value: T) -> list[T]:
         """Every rank's value, in rank order."""
         if self.size == 1:
             return [value]

@@ -46,7 +46,7 @@ class SharedSum:
         return size * (COUNTER_BYTES + 2 * SLOT_BYTES)
 
     @classmethod
-    def connect(cls, rank: int, size: int, gather: Callable[[Any], list[Any]]) -> "SharedSum | None":
+    def connect(cls, rank: int, size: int, gather: Callable[[Any], list[Any]]) -> SharedSum | None:
         """None on every rank unless all of them can share the memory."""
         path = Path("/dev/shm", gather(f"lit-rl-{uuid.uuid4().hex}")[0])
         shared = None

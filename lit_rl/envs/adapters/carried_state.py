@@ -190,6 +190,6 @@ def _revived(plain: tuple[Any, ...], current: Any = None) -> Any:
             current.setstate(_revived(state))
         case kind, is_flat, items, longest:
             olds = [*(current if type(current) in COLLECTIONS.values() else ()), *[None] * len(items)]
-            items = items if is_flat else list(map(_revived, items, olds))
+            items = items if is_flat else list(map(_revived, items, olds, strict=False))
             return deque(items, longest) if kind == "deque" else COLLECTIONS[kind](items)
     return current

@@ -90,7 +90,7 @@ class GoalRecord:
         """One at a time: Gymnasium-Robotics' own take no batches."""
         if self.compute_terminated is not None:
             try:
-                return np.array(list(map(self.compute_terminated, achieved, goals, infos)), bool)
+                return np.array(list(map(self.compute_terminated, achieved, goals, infos, strict=True)), bool)
             except NotImplementedError:
                 self.compute_terminated = None
         return np.zeros(len(goals), bool)

@@ -39,7 +39,9 @@ class PettingZooEnvs(TeamEnvs):
         action_spaces = {agent: env.action_space(agent) for agent in own_spaces}
         parts = SharedParts(env, own_spaces, shared_names(spec, shared or []))
         if spec is None:
-            may_mask = any(map(may_have_mask_beside_obs, own_spaces.values(), action_spaces.values()))
+            may_mask = any(
+                map(may_have_mask_beside_obs, own_spaces.values(), action_spaces.values(), strict=True)
+            )
             spec = team_spec(
                 parts, action_spaces, _masks_in_info(env) if may_mask else {}, float_type, groups
             )

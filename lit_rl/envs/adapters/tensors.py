@@ -21,7 +21,7 @@ def stored(spec: ObsSpec, raw: Any, count: int, device: torch.device, name: str 
         return values.detach().to(device, getattr(torch, spec.dtype), copy=True).reshape(shape)
     try:
         parts = {key: part_of(raw, key) for key in spec}
-    except (KeyError, IndexError, TypeError, ValueError):
+    except KeyError, IndexError, TypeError, ValueError:
         raise SetupError(f"The env's {name} must have the parts {', '.join(spec)}.") from None
     return {key: stored(spec[key], part, count, device, f"{name}[{key!r}]") for key, part in parts.items()}
 

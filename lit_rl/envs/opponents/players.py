@@ -56,7 +56,7 @@ class _FunctionOpponent(Opponent):
         try:
             inspect.signature(function).bind("obs", "random")
             self.takes_random = True
-        except (TypeError, ValueError):
+        except TypeError, ValueError:
             self.takes_random = False
 
     def act(self, obs: Any, random: np.random.Generator) -> Any:
@@ -89,7 +89,7 @@ class PolicyPlayer(Opponent):
         actions = env_spec(*side, "float32").action
         try:
             action = self.act(copy.deepcopy(side.observation_space).sample(), np.random.default_rng(0))
-        except (SetupError, KeyError, AttributeError, IndexError):
+        except SetupError, KeyError, AttributeError, IndexError:
             return False
         self.reset()
         return self.policy.spec.action == actions and np.shape(action) == actions.shape

@@ -41,12 +41,12 @@ class Discs(NamedTuple):
     marks: np.ndarray
 
     @classmethod
-    def of(cls, rows: list[tuple[complex, float, int]]) -> "Discs":
+    def of(cls, rows: list[tuple[complex, float, int]]) -> Discs:
         centres, radii, marks = zip(*rows, strict=True) if rows else ((), (), ())
         return cls(np.array(centres, complex), np.array(radii, float), np.array(marks, np.uint8))
 
-    def where(self, keep: np.ndarray) -> "Discs":
+    def where(self, keep: np.ndarray) -> Discs:
         return Discs(*(field[keep] for field in self))
 
-    def followed_by(self, other: "Discs") -> "Discs":
+    def followed_by(self, other: Discs) -> Discs:
         return Discs(*map(np.concatenate, zip(self, other, strict=True)))

@@ -28,7 +28,7 @@ class Corner(NamedTuple):
     diagonal: complex  # ±1 ± i, from there into the corner
 
     @classmethod
-    def at(cls, point: complex, diagonal: complex) -> "Corner":
+    def at(cls, point: complex, diagonal: complex) -> Corner:
         return cls(point - CORNER_RADIUS * diagonal, diagonal)
 
 

@@ -62,7 +62,7 @@ class Worker:
                 self.process.kill()
                 raise RunError(f"{self.name} hung: it gave no answer in {self.timeout:g} s.")
             answer = pickle.loads(self.pipe.recv_bytes())
-        except (EOFError, OSError):
+        except EOFError, OSError:
             self.close()
             raise RunError(f"{self.name} died with exit code {self.process.exitcode}.") from None
         if isinstance(answer, SetupError):
