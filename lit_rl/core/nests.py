@@ -8,8 +8,9 @@ import optree
 import torch
 from torch import Tensor
 
-type Obs = Tensor | dict[str, Obs]
-type HostObs = np.ndarray | dict[str, HostObs]
+# jsonargparse reads signatures, and never gets to the end of a recursive `type` alias.
+Obs = Tensor | dict[str, "Obs"]
+HostObs = np.ndarray | dict[str, "HostObs"]
 type SavedState = dict[str, Any]  # tensors and primitives, as a checkpoint holds them
 
 CPU = torch.device("cpu")

@@ -79,7 +79,7 @@ def _pixel_axis(shape: tuple[int, ...]) -> int:
     )
 
 
-type ObsSpec = ArraySpec | dict[str, ObsSpec]
+ObsSpec = ArraySpec | dict[str, "ObsSpec"]
 
 
 @dataclass(frozen=True)
