@@ -68,7 +68,7 @@ def compare(name: str, options: argparse.Namespace, overrides: list[str]) -> str
 
     data = config["data"]["init_args"]
     print(f"\n{name}: {data['num_envs']} of {data['env_id']} ({data['backend']}), turns of {steps:,} steps")
-    race([*ours, *peers, *limits], turns, 1 + options.short)
+    race([*ours, *peers, *limits], turns)
     fastest = max(peers, key=lambda peer: median(peer.steady))
     leads = ", ".join(f"{each.name} {each.ratio_to(fastest):.2f}x" for each in ours)
     line = f"{name}: against {fastest.name}, {leads}"

@@ -47,6 +47,10 @@ def test_each_fit_command_trains(command):
             "--data.update_every=1",
         ]
         small += ["--data.learning_starts=48"]
+    if "--init_from" in command:
+        source = re.search(r"--init_from (\S+)", command)[1]
+        (earlier,) = {each for each in fit_commands() if f"--run_dir {source}" in each}
+        assert lit_rl([*shlex.split(earlier), *small, f"--run_dir={source}"]) == 0
     if "self_play" in command:  # 64 first moves are no transitions yet
         small += ["--data.num_envs=4"]
     assert lit_rl([*shlex.split(command), *small]) == 0

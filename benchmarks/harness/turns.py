@@ -10,7 +10,6 @@ import subprocess
 import sys
 import tempfile
 import time
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -150,17 +149,13 @@ def lit_rl_contender(name: str, arguments: list[str], turn_steps: int, turns: in
     return Contender(name, command, turn_steps, **more)
 
 
-def race(contenders: list[Contender], turns: int, warming_at_once: int = 1) -> None:
-    """Warming several up at once saves time, and spoils only their compile times."""
+def race(contenders: list[Contender], turns: int) -> None:
+    """They warm up one at a time too: OpenMP's spinning threads would all but stop each other."""
     with tempfile.TemporaryDirectory() as scratch:
-
-        def warm_up(number: int) -> None:
-            contenders[number].start(Path(scratch, str(number)))
+        for number, contender in enumerate(contenders):
+            contender.start(Path(scratch, str(number)))
             for _ in range(WARM_UP_TURNS - 1):
-                contenders[number].take_turn()
-
-        with ThreadPoolExecutor(warming_at_once) as pool:
-            list(pool.map(warm_up, range(len(contenders))))
+                contender.take_turn()
         for _ in range(turns):
             for contender in contenders:
                 contender.take_turn()
