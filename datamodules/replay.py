@@ -275,7 +275,7 @@ class ReplayDataModule(EnvDataModule):
         if self.replay.kind is TensorBuffer:
             return TensorCollector(envs, learner, resources)
         is_shared = self.replay.uploads.device == resources.device
-        uploads = self.replay.uploads if is_shared else Uploads(resources.device, resources.cuda_graphs)
+        uploads = self.replay.uploads if is_shared else Uploads(resources.device)
         return HostCollector(envs, learner, resources, uploads)
 
     def _make_sampler(self, group: str) -> Sampler:

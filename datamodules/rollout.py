@@ -84,8 +84,7 @@ class RolloutDataModule(EnvDataModule):
         collectors: list[Collector] = []
         self.storages: list[Any] = []
         self._takes: dict[int, list[Unit]] = {}
-        resources = self.resources
-        self.uploads = Uploads(resources.device, resources.cuda_graphs)
+        self.uploads, resources = Uploads(self.resources.device), self.resources
         if isinstance(self.spec, TeamSpec):
             team = TeamCollector(self.envs[0], self.learner, resources.device, self.snapshots)  # type: ignore[arg-type]
             team.storage = TeamRollouts(self.spec, self.num_envs, self.learner, resources, self.clip_rewards)

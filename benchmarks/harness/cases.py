@@ -64,7 +64,6 @@ OTHERS = {
     "ppo-acrobot": Case("ppo/mujoco", 16_384, env_id="Acrobot-v1", envs=256, flags=rollouts(32, 1024)),
     "ppo-ant": Case("ppo/mujoco", 2048, env_id="Ant-v5", envs=256, width=1024, flags=rollouts(8, 1024)),
     "ppo-dict": Case("ppo/mujoco", 2048, (SB3,), "ReacherEasy-v1", envs=16, flags=rollouts(128, 256)),
-    "ppo-atari-64": Case("ppo/atari", 8192, envs=64, flags=rollouts(128, 2048)),
     "td3-pendulum": Case("td3/mujoco", 500, env_id="Pendulum-v1", width=64),
     "td3-ant": Case("td3/mujoco", 2048, env_id="Ant-v5", envs=16, flags=one_update_in(16)),
     "td3-humanoid": Case("td3/mujoco", 30, env_id="Humanoid-v5", width=1024),
@@ -98,9 +97,6 @@ TENSORS = {
     "ppo-tensor-4": Case("ppo/cartpole", 2**17, ("rejax",), envs=4, flags=rollouts(128, 128) + FOUR_EPOCHS),
     "ppo-tensor-1024": Case(
         "ppo/cartpole", 2**18, ("rejax",), envs=1024, flags=rollouts(32, 4096) + FOUR_EPOCHS
-    ),
-    "ppo-tensor-4096": Case(
-        "ppo/cartpole", 2**20, ("rejax",), envs=4096, flags=rollouts(32, 16_384) + FOUR_EPOCHS
     ),
     "ppo-tensor-pendulum": Case(
         "ppo/cartpole",

@@ -52,8 +52,9 @@ class Replay:
             for group in spec.groups.values()
         )
         needed, device = capacity * self.step_bytes, resources.device
-        fits = device == CPU or learner.ranks.all(needed <= room_on(device))
-        self.uploads = Uploads(device if fits else CPU, resources.cuda_graphs)
+        self.uploads = Uploads(
+            device if device == CPU or learner.ranks.all(needed <= room_on(device)) else CPU
+        )
         purpose = f"A replay of {capacity:,} transitions"
         if self.uploads.device == CPU:
             require_room(needed, purpose, "the data's `capacity`", resources.ranks_on_node)

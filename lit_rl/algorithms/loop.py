@@ -68,12 +68,7 @@ class TrainingLoop(Resumable):
         undo = ExitStack()
         try:
             ranks, float_type = prepare_trainer(self.trainer, self.tf32, undo)
-            captures = self.cuda_graphs is True or (
-                self.cuda_graphs == "auto" and self.compile_mode is not False
-            )
-            self.resources = Resources(
-                ranks.device, float_type, ranks.cores, ranks.size, ranks.on_node, captures
-            )
+            self.resources = Resources(ranks.device, float_type, ranks.cores, ranks.size, ranks.on_node)
             self.ranks = ranks
             self.begin_run(data, Seeds(ranks.gather(torch.initial_seed())[0], ranks.rank))
             self.engine = Engine(self, self.compile_mode, self.clock, ranks, self.cuda_graphs)

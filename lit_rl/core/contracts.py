@@ -25,7 +25,6 @@ class Resources:
     cores: int = 1
     world_size: int = 1
     ranks_on_node: int = 1
-    cuda_graphs: bool = False
 
 
 class Collectives(Protocol):

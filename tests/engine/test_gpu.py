@@ -1,11 +1,9 @@
 import signal
 from functools import partial
 
-import numpy as np
 import pytest
 import torch
 
-from lit_rl.datamodules.storage.uploads import Uploads
 from lit_rl.engine.compilation.cuda_graphs import CudaGraphed
 from lit_rl.networks import ActorCritic
 from support.commands import RECIPES, assert_same_run, callback, lit_rl, small, summary
@@ -87,18 +85,6 @@ def test_capturing_without_compiling_equals_an_eager_run(name):
         fit(module, small_data(name), precision="64-true", **ON_GPU)
     assert any(graphed.inputs is not None for graphed in captured.engine.compiler.compiled.values())
     torch.testing.assert_close(captured.state_dict(), eager.state_dict(), rtol=1e-5, atol=1e-5)
-
-
-def test_captured_uploads_write_what_numpy_would():
-    uploads, random = Uploads(torch.device("cuda"), captures=True), np.random.default_rng(0)
-    tensor, expected = torch.zeros(50, 3, device="cuda"), np.zeros((50, 3), np.float32)
-    writer = uploads.writer(tensor)
-    for step in range(40):
-        for index in (step, random.permutation(50)[:2], slice(step, step + 4)):
-            writer[index] = expected[index] = random.normal(size=expected[index].shape)
-        uploads.flush()
-        np.testing.assert_array_equal(tensor.cpu(), expected)
-    assert [graph.inputs is not None for graph in uploads.graphs.values()] == [True]
 
 
 @pytest.mark.parametrize("recipe", ["ppo/cartpole", "td3/pendulum", "dqn/cartpole"])
