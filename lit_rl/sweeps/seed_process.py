@@ -1,5 +1,6 @@
 """One run of a sweep, in a process of its own."""
 
+import gc
 import multiprocessing
 import os
 import signal
@@ -71,6 +72,8 @@ class SeedProcess:
             "spawn" if allocation.gpus or sys.platform != "linux" else "fork"
         )
         self.process = context.Process(target=_train, args=(command, allocation, log, callback, os.getpid()))
+        # A finaliser could hang in the child. Freezing would hide the user's closures from the compiler.
+        gc.collect()
         # Held back until the child has dropped the sweep's handlers.
         mask = signal.pthread_sigmask(signal.SIG_BLOCK, SIGNALS)
         try:

@@ -1,3 +1,4 @@
+import gc
 import json
 import multiprocessing
 import os
@@ -11,7 +12,9 @@ from lightning.pytorch import Callback
 
 from lit_rl.cli import sweep as sweeps
 from lit_rl.sweeps.allocations import Allocation, divide
+from lit_rl.sweeps.seed_process import Command, SeedProcess
 from support.commands import assert_same_run, callback, lit_rl, small, summary, wait_until
+from support.garbage import finalisers, left_as_garbage
 
 
 def sweep(seeds, recipe="ppo/cartpole", **flags):
@@ -68,6 +71,16 @@ def test_a_failed_seed_is_named_while_the_others_finish_on_their_own_cores(witne
     assert summary("sweep/seed_1")["env_steps"] == summary("sweep/seed_2")["env_steps"] == 40
     first, second = (set(json.loads(Path(f"seen-{seed}").read_text())["cores"]) for seed in (0, 1))
     assert first.isdisjoint(second) or len(psutil.Process().cpu_affinity()) == 1
+
+
+def test_a_run_does_not_finalise_the_garbage_of_the_program_that_sweeps():
+    def collect(*_):
+        gc.collect()
+
+    allocation = Allocation(tuple(psutil.Process().cpu_affinity()))
+    with left_as_garbage():
+        SeedProcess(Command(collect, []), allocation, Path("log"), Callback()).process.join()
+    assert finalisers() == ["parent"]
 
 
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGKILL])

@@ -1,6 +1,7 @@
 """An object that lives in a process of its own, and answers calls in order."""
 
 import atexit
+import gc
 import multiprocessing
 import os
 import pickle
@@ -13,6 +14,7 @@ from collections import deque
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from multiprocessing.connection import Connection
+from multiprocessing.process import BaseProcess
 from operator import attrgetter
 from typing import Any
 
@@ -37,13 +39,9 @@ class Worker:
         self, name: str, make: Callable[[], Any], timeout: float | None = None, fresh: bool = False
     ) -> None:
         self.name, self.timeout = name, timeout
-        context = multiprocessing.get_context("fork")
-        self.pipe, theirs = context.Pipe()
+        self.pipe, theirs = multiprocessing.Pipe()
         _open_pipes.add(self.pipe)
-        self.process = context.Process(
-            target=_serve_afresh if fresh else _serve, args=(make, theirs, os.getpid())
-        )
-        self.process.start()
+        self.process = _fork(_serve_afresh if fresh else _serve, make, theirs, os.getpid())
         theirs.close()
         atexit.register(self.close)
 
@@ -113,6 +111,25 @@ def close_all(workers: Iterable[Worker | InlineWorker]) -> None:
         worker.hang_up()
     for worker in workers:
         worker.close(max(deadline - time.monotonic(), 0))
+
+
+def _fork(target: Callable[..., None], *arguments: Any) -> BaseProcess:
+    """The child never collects the parent's garbage: a finaliser, such as an envpool's, would wait for
+    ever on threads that were not forked, or remove files that are the parent's."""
+    restore_collector = gc.enable if gc.isenabled() else gc.disable
+
+    def run() -> None:
+        gc.freeze()
+        restore_collector()
+        target(*arguments)
+
+    process = multiprocessing.get_context("fork").Process(target=run)
+    gc.disable()
+    try:
+        process.start()
+    finally:
+        restore_collector()
+    return process
 
 
 def _call(served: Any, method: str, arguments: tuple[Any, ...]) -> Any:
