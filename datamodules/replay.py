@@ -136,7 +136,7 @@ class ReplayDataModule(EnvDataModule):
         if not self.actors:
             return [self.make_batch(self.num_envs, on_host=self.choice.keeps_episodes(self.learner))]
         # Away from the learner's process, from which the actors will be forked.
-        apart = self.actors.processes and self.source.backend in ("gymnasium", "pettingzoo")
+        apart = self.actors.processes and self.source.can_be_in_workers
         return [self.source.make(1, self.resources.float_type, workers=int(apart))]
 
     def make_collectors(self) -> list[Collector]:

@@ -34,6 +34,9 @@ def _suits_a_gpu(cli: FitCLI) -> bool:
         built = cli.instantiate()
         if not hasattr(built.data, "source"):
             return True
-        with closing(built.data.source_for(built.model).make(1)) as envs:
+        source, actors = built.data.source_for(built.model), getattr(built.data, "actors", None)
+        # What an env starts here, such as OpenGL, would not survive the forks that follow.
+        apart = source.can_be_in_workers and bool(built.data.num_workers or (actors and actors.processes))
+        with closing(source.make(1, workers=int(apart))) as envs:
             built.model.build_for(envs.spec)
     return suits_a_gpu(built.model, built.data.num_envs)

@@ -11,6 +11,7 @@ from lit_rl.core import EnvSpec, whole
 from lit_rl.envs.adapters.torch_envs import TorchEnvs
 from lit_rl.envs.classic import BY_ID
 from lit_rl.envs.factories import Factory
+from lit_rl.envs.opengl import keep_contexts_apart
 from lit_rl.envs.tensor_env import TensorEnv
 from lit_rl.envs.user_classes import WrapperSetting, find_env_class, find_wrapper, import_registration
 from lit_rl.errors import SetupError, account_of
@@ -64,6 +65,7 @@ def make_vector_env(
                 f"{type(env).__name__}'s statistics would be lost to evaluation. "
                 "Leave it out, and set the model's normalise_obs or normalise_rewards instead."
             )
+    keep_contexts_apart()
     return env
 
 

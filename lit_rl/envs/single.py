@@ -10,6 +10,7 @@ from gymnasium.envs.registration import EnvSpec as Registration
 from lit_rl.envs.adapters import atari
 from lit_rl.envs.adapters.carried_state import wrappers_of
 from lit_rl.envs.adapters.pettingzoo_games import find_game, turn_based
+from lit_rl.envs.opengl import keep_contexts_apart
 from lit_rl.envs.registries import entry_point_of, envpool_ids, gymnasium_can_make
 from lit_rl.envs.user_classes import find_env_class, find_wrapper, import_registration
 from lit_rl.errors import SetupError, account_of, suggestion
@@ -38,6 +39,7 @@ def make_one(source: EnvSource, backend: str) -> Any:
         raise SetupError(f"There is no env {source.env_id!r}.{suggestion(name, known)}") from None
     except (gymnasium.error.Error, ImportError, TypeError, AssertionError) as error:
         raise SetupError(f"Cannot make the env {source.env_id!r}: {account_of(error)}") from error
+    keep_contexts_apart()
     normalises = any(isinstance(each, gymnasium.wrappers.NormalizeObservation) for each in wrappers_of(env))
     if normalises and source.format > 1:
         raise SetupError(

@@ -85,6 +85,10 @@ class EnvSource:
         return is_gymnasiums_own(self.env_id) and not self.wrappers
 
     @property
+    def can_be_in_workers(self) -> bool:
+        return self.backend in ("gymnasium", "pettingzoo")
+
+    @property
     def is_old_gym(self) -> bool:
         """Such a game often drives a program of its own, on a fixed port."""
         return re.search(r"\b(OldGym|GymV21Environment)-v0$", self.env_id) is not None

@@ -64,9 +64,8 @@ def record_video(
 def _record_with_any_opengl(
     policy: Policy | TeamPolicy, source: EnvSource, seeds: Seeds, make: Any, scratch: str, sample: bool
 ) -> None:
-    failures = []
+    failures, fresh = [], opengl.needs_new_interpreter(source, seeds)
     for set_up in opengl.set_ups(source, scratch):
-        fresh = opengl.is_envpool_mujoco(source)
         with closing(
             Worker("the process that drew it", partial(make, set_up), LONGEST_CALL, fresh)
         ) as worker:

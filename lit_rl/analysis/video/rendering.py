@@ -15,7 +15,7 @@ from torch import Tensor
 from lit_rl.analysis.evaluation import evaluation_envs, start_evaluation
 from lit_rl.analysis.outputs import first_line
 from lit_rl.analysis.video.file import VideoFile
-from lit_rl.analysis.video.opengl import is_envpool_mujoco, is_mujoco
+from lit_rl.analysis.video.opengl import has_mujoco, is_envpool_mujoco
 from lit_rl.core import Seeds
 from lit_rl.envs import EnvSource
 from lit_rl.envs.adapters.batched_teams import BatchedTeamEnvs
@@ -52,9 +52,7 @@ class RenderedEnv:
                 self.envs = evaluation_envs(drawing, 1, seeds, float_type=self.float_type)
             except SetupError:  # a class that takes no `render_mode` may draw all the same
                 self.envs = evaluation_envs(source, 1, seeds, float_type=self.float_type)
-        return is_envpool_mujoco(source) or any(
-            is_mujoco(game.env) for game in getattr(self.envs, "games", [])
-        )
+        return is_envpool_mujoco(source) or has_mujoco(self.envs)
 
     def begin(self, seeds: Seeds) -> Any:
         """Starts the first episode of an evaluation, and returns its observation."""

@@ -21,6 +21,7 @@ from typing import Any
 import torch
 
 from lit_rl.core.random_state import seed_random_state
+from lit_rl.envs.opengl import forbid_drawing, mesa_is_running
 from lit_rl.errors import RunError, SetupError
 
 SECONDS_TO_CLOSE = 3
@@ -117,10 +118,13 @@ def _fork(target: Callable[..., None], *arguments: Any) -> BaseProcess:
     """The child never collects the parent's garbage: a finaliser, such as an envpool's, would wait for
     ever on threads that were not forked, or remove files that are the parent's."""
     restore_collector = gc.enable if gc.isenabled() else gc.disable
+    has_drawn = mesa_is_running()
 
     def run() -> None:
         gc.freeze()
         restore_collector()
+        if has_drawn:
+            forbid_drawing()
         target(*arguments)
 
     process = multiprocessing.get_context("fork").Process(target=run)
