@@ -38,6 +38,7 @@ def test_each_fit_command_trains(command):
         "--eval_episodes=0",
         "--carbon=false",
         "--trainer.callbacks=[]",
+        "--compile=auto",  # which leaves a run this short eager
     ]
     if not re.search("config (ppo|npg)", command):
         small += [
