@@ -35,6 +35,7 @@ from lit_rl.errors import SetupError, notices, suggestion
 Backend = Literal["auto", "envpool", "gymnasium", "pettingzoo", "tensor", "vector"]
 
 NOT_DESCRIBED = ("spec", "factory", "hindsight")
+WORKER_BACKENDS = ("gymnasium", "pettingzoo")
 LARGE_POOL = 64
 
 SAMPLE_OF_ENVS = 64  # from which the memory of far more is estimated
@@ -86,7 +87,7 @@ class EnvSource:
 
     @property
     def can_be_in_workers(self) -> bool:
-        return self.backend in ("gymnasium", "pettingzoo")
+        return self.backend in WORKER_BACKENDS
 
     @property
     def is_old_gym(self) -> bool:
@@ -199,7 +200,7 @@ class EnvSource:
 
     def _refuse_unused_settings(self, backend: Backend, workers: int) -> None:
         unused = {
-            "num_workers": workers and backend in ("envpool", "tensor", "vector"),
+            "num_workers": workers and backend not in WORKER_BACKENDS,
             "wrappers": self.wrappers and backend in ("envpool", "tensor"),
             "episodic_life": self.episodic_life and backend in ("tensor", "vector"),
             "opponents": self.opponents and backend != "gymnasium",
