@@ -1,4 +1,4 @@
-"""Trains on MuJoCo's pixels, in a process where OpenGL has not started, and prints what came of it."""
+"""Draws MuJoCo's pixels, in a process where OpenGL has not started, and prints what came of it."""
 
 import gc
 import json
