@@ -18,6 +18,7 @@ from lit_rl.engine.distribution.ranks import Ranks
 from lit_rl.engine.gradient_hooks import GradientHooks
 from lit_rl.engine.rates import Rates
 from lit_rl.tuning.matmuls import large_matmuls
+from lit_rl.tuning.subnormals import flush_subnormals
 
 AUTOCAST_TYPES = {"bf16-mixed": torch.bfloat16, "16-mixed": torch.float16}
 
@@ -98,6 +99,7 @@ class Engine:
         self.compiler.start_cycle()
         with torch.autocast(self.device.type, enabled=False):
             yield
+        flush_subnormals(self.rates.optimizers)
         self.compiler.end_cycle(clock.env_steps - first_step)
 
     def run_units(self, units: Sequence[Unit]) -> list[object]:
