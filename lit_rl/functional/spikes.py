@@ -1,5 +1,6 @@
 """Spike trains and their surrogate gradients (Tang et al., 2020). Time is the first axis."""
 
+from functools import reduce
 from typing import Any
 
 import torch
@@ -13,11 +14,7 @@ def regular_spikes(activation: Tensor, steps: int) -> Tensor:
 
     In closed form, with the gradient that results from treating firing as the identity.
     """
-    time = torch.arange(steps + 1, dtype=activation.dtype, device=activation.device)
-    time = time.view(-1, *[1] * activation.ndim)
-    fired_so_far = ((time * activation.detach() / ENCODER_THRESHOLD).ceil() - 1).clamp(min=0)
-    slope = (1 - (1 - ENCODER_THRESHOLD) ** time[1:]) / ENCODER_THRESHOLD
-    return fired_so_far[1:] - fired_so_far[:-1] + slope * (activation - activation.detach())
+    return _RegularSpikes.apply(activation, steps)
 
 
 def poisson_spikes(activation: Tensor, steps: int) -> Tensor:
@@ -34,6 +31,24 @@ def lif_spikes(
     A spike's derivative is taken as 1 within `window` of the threshold and 0 elsewhere, also in the reset.
     """
     return _LeakyIntegrateAndFire.apply(drive, current_decay, voltage_decay, threshold, window)
+
+
+class _RegularSpikes(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, activation: Tensor, steps: int) -> Tensor:
+        time = torch.arange(steps + 1, dtype=activation.dtype, device=activation.device)
+        time = time.view(-1, *[1] * activation.ndim)
+        fired_so_far = ((time * activation / ENCODER_THRESHOLD).ceil() - 1).clamp(min=0)
+        return fired_so_far[1:] - fired_so_far[:-1]
+
+    @staticmethod
+    def backward(ctx: Any, spike_grad: Tensor) -> tuple[Tensor, None]:  # type: ignore[override]
+        # Numbers, not a tensor: a compiled kernel would work the powers out again for each neuron.
+        slopes = [
+            (1 - (1 - ENCODER_THRESHOLD) ** time) / ENCODER_THRESHOLD
+            for time in range(1, len(spike_grad) + 1)
+        ]
+        return reduce(torch.add, map(torch.mul, spike_grad, slopes, strict=True)), None
 
 
 class _LeakyIntegrateAndFire(torch.autograd.Function):

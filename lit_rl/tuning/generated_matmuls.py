@@ -16,7 +16,8 @@ from torch._inductor.codegen.cpp_bmm_template import CppBmmTemplate
 from torch._inductor.inductor_prims import force_stride_order
 from torch._inductor.lowering import register_lowering
 
-LANES = 16  # floats in a vector register
+from lit_rl.tuning.matmuls import LANES
+
 MOST_MULTIPLY_ADDS = 2**26  # beyond this, oneDNN's packing of the matrices repays its set-up
 
 OPTIONS = {

@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 
+LANES = 16  # floats in a vector register
 LARGE_MATMUL = 2**21  # multiply-adds; below this, oneDNN's set-up costs more than its kernels save
 # The calls that save twice the 0.5 s of generating a large matmul's kernel. A smaller one saves less.
 CALLS_TO_REPAY_GENERATING = 50_000

@@ -223,6 +223,14 @@ def test_compiled_tanh_and_thin_matmuls_keep_float32_precision():
     torch.testing.assert_close(compiled.double(), values.double().tanh(), rtol=6e-7, atol=0, equal_nan=True)
 
 
+def test_costly_functions_of_short_rows_keep_each_value_in_its_place():
+    def functions(values):
+        return values.mT.exp(), values[::2, 1:].atanh()
+
+    values = torch.linspace(-0.99, 0.99, 40 * 5 * 7).view(40, 5, 7)
+    torch.testing.assert_close(compile_whole(functions, [values], threads=1)(values), functions(values))
+
+
 @pytest.mark.torch_internals
 def test_thin_and_split_matmuls_and_their_gradients_are_exact():
     def gradients(rows, first, second):

@@ -9,12 +9,15 @@ import torch
 from torch import Tensor
 from torch._inductor.inductor_prims import force_stride_order
 
+from lit_rl.tuning.matmuls import LANES
+
 aten = torch.ops.aten
 
 THIN_SIDE = 8
 THIN_MATMUL, THIN_IF_GENERATING = 2**16, 2**12  # multiply-adds
 SMALL_FACTOR, SMALL_RESULT = 2**9, 2**13  # elements
 BLOCK_ROWS = 128
+MANY_EXPONENTIALS = 2**10
 # tanh(x) / x as a ratio of polynomials in x², highest power first: a minimax fit, within 5e-7 in float32.
 TANH_SATURATES = 7.9
 TANH_ABOVE = (-6.31242243e-09, 7.26012976e-06, 0.0027097965, 0.127256956, 1.0)
@@ -34,6 +37,8 @@ def decompositions(generate: Matmul | None = None) -> dict[Any, Callable[..., An
         aten.baddbmm.default: partial(_matmul_and_bias, stacked),
         aten.sum.dim_IntList: _sum,
         aten.tanh.default: _tanh,
+        aten.exp.default: partial(_across_rows, torch.exp, MANY_EXPONENTIALS),
+        aten.atanh.default: partial(_across_rows, torch.atanh, LANES),
         aten._foreach_norm.Scalar: _norms,
         aten._fused_adam_.tensor_lr: _adam(decoupled=False),
         aten._fused_adamw_.tensor_lr: _adam(decoupled=True),
@@ -166,6 +171,13 @@ def _tanh(values: Tensor) -> Any:
         reduce(lambda total, term: total * square + term, terms) for terms in (TANH_ABOVE, TANH_BELOW)
     )
     return _stored((near * above / below).clamp(-1, 1))
+
+
+def _across_rows(function: Callable[[Tensor], Tensor], fewest: int, values: Tensor) -> Any:
+    """On rows shorter than a vector register, a costly function would be called element by element."""
+    if not (values.is_cpu and values.numel() >= fewest and values.ndim > 1 and values.shape[-1] < LANES):
+        return NotImplemented
+    return _stored(function(_stored(values).flatten())).view(values.shape)
 
 
 def _norms(tensors: list[Tensor], order: float = 2, dtype: torch.dtype | None = None) -> list[Tensor]:
