@@ -4,6 +4,7 @@ import re
 import sys
 from contextlib import suppress
 from functools import cache
+from importlib import import_module
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -30,8 +31,8 @@ def forbid_drawing() -> None:
             "Train in a new program, or without num_workers and actors."
         )
 
-    if mujoco := sys.modules.get("mujoco"):
-        vars(mujoco)["MjrContext"] = refuse
+    with suppress(Exception):  # it is not installed, or finds no OpenGL, and so cannot draw
+        vars(import_module("mujoco"))["MjrContext"] = refuse
 
 
 def keep_contexts_apart() -> None:

@@ -35,6 +35,11 @@ def test_a_worker_that_could_only_hang_says_why(found):
     assert "already drawn with OpenGL" in found["worker"]
 
 
+def test_it_says_why_too_if_another_library_has_drawn_and_only_the_worker_imports_mujoco(found):
+    assert not found["imported"]
+    assert "already drawn with OpenGL" in found["worker that imports"]
+
+
 def test_a_program_that_has_drawn_can_record(found):
     assert found["video"] > 10
     assert found["other factory"] > 10

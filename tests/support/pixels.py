@@ -3,6 +3,7 @@
 import gc
 import json
 import os
+import sys
 from contextlib import closing
 from functools import partial
 from unittest import mock
@@ -64,7 +65,9 @@ def main():
         with mock.patch("torch.cuda.device_count", lambda: 1):
             choose_accelerator(FitCLI(complete_arguments([*flags, f"--data.env_id={PIXELS.env_id}"])), False)
     reference = picture_from_a_worker()
-    found = {"contrast": reference.std()}
+    found = {"contrast": reference.std(), "imported": "mujoco" in sys.modules}
+    with mock.patch("lit_rl.envs.workers.processes.mesa_is_running", lambda: True):
+        found["worker that imports"] = refusal(picture_from_a_worker)
 
     with closing(PIXELS.make(1)) as training:
         pictures = [first_picture(training)]
